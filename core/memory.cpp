@@ -1,0 +1,76 @@
+#include "core/memory.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+
+#include "core/error.hpp"
+
+namespace gyre {
+namespace {
+
+constexpr Index alignment = 64;
+
+// Sizes are (8…15) × 2ⁿ cache lines, so a block wastes under an eighth and near sizes share blocks.
+constexpr int classes_per_doubling = 8;
+constexpr int size_classes = 56 * classes_per_doubling;
+
+int size_class_of(Index bytes) {
+  const Index lines = std::max<Index>(ceil_div(bytes, alignment), classes_per_doubling);
+  const int doublings = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(lines))) - 4;
+  return (doublings - 1) * classes_per_doubling + static_cast<int>(ceil_div(lines, Index{1} << doublings));
+}
+
+Index bytes_of(int size_class) {
+  return (classes_per_doubling + size_class % classes_per_doubling) * alignment
+         << (size_class / classes_per_doubling);
+}
+
+/// An idle block holds the link to the next one of its size.
+struct IdleBlock {
+  IdleBlock* next;
+};
+
+thread_local std::array<IdleBlock*, size_classes> idle_blocks{};
+thread_local bool thread_is_ending = false;
+std::atomic<Index> system_allocations = 0;
+
+struct ReleaseAtThreadEnd {
+  ~ReleaseAtThreadEnd() {
+    release_idle_memory();
+    thread_is_ending = true;
+  }
+};
+
+}  // namespace
+
+Block::Block(Index bytes, Device device) : size_class_(size_class_of(bytes)), device_(device) {
+  if (IdleBlock*& idle = idle_blocks[size_class_]; idle != nullptr) {
+    data_ = std::exchange(idle, idle->next);
+    return;
+  }
+  data_ = std::aligned_alloc(alignment, bytes_of(size_class_));
+  if (data_ == nullptr) throw Error(fmt::format("out of memory: could not get another {} bytes", bytes));
+  ++system_allocations;
+}
+
+Block::~Block() {
+  if (thread_is_ending) {
+    std::free(data_);
+    return;
+  }
+  thread_local const ReleaseAtThreadEnd release;
+  idle_blocks[size_class_] = new (data_) IdleBlock{idle_blocks[size_class_]};
+}
+
+void release_idle_memory() {
+  for (IdleBlock*& idle : idle_blocks) {
+    while (idle != nullptr) std::free(std::exchange(idle, idle->next));
+  }
+}
+
+Index system_allocation_count() { return system_allocations; }
+
+}  // namespace gyre

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/types.hpp"
+
+namespace gyre {
+
+/// Uninitialised, 64-byte aligned memory from the calling thread's pool. The block that a thread freed last is
+/// the one it gets next, so a step that repeats runs in warm memory and asks the system for none.
+class Block {
+ public:
+  /// Throws Error, with the size, if the system has no more.
+  explicit Block(Index bytes, Device device = Device::cpu);
+  ~Block();
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  template <class T = std::byte>
+  T* data() const {
+    return static_cast<T*>(data_);
+  }
+  Device device() const { return device_; }
+
+ private:
+  void* data_;
+  int size_class_;
+  Device device_;
+};
+
+/// Hands the calling thread's idle blocks back to the system, as after loading a file.
+void release_idle_memory();
+
+/// How many blocks all pools have had to ask the system for.
+Index system_allocation_count();
+
+}  // namespace gyre

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+
+#include "core/tensor.hpp"
+
+namespace gyre {
+
+/// What a parameter does in its model. Optimizers are routed by this, never by rank or by name.
+enum class Role : std::uint8_t { hidden, embedding, head, gain, bias };
+
+std::string_view name_of(Role role);
+
+/// A parameter read as `count` matrices of rows × cols (out × in), one after another in memory.
+struct MatrixView {
+  Index count = 1;
+  Index rows = 1;
+  Index cols = 1;
+
+  /// [out, in] as itself, and a vector as one row.
+  static MatrixView plain(const Shape& shape);
+  /// [experts, out, in] as a matrix per expert.
+  static MatrixView expert_bank(const Shape& shape);
+  /// [out, in, kernel…] as out × (in · kernel).
+  static MatrixView convolution(const Shape& shape);
+  /// Each matrix cut into equal blocks of rows, such as a projection's heads.
+  MatrixView split(Index blocks) const;
+
+  Shape shape() const { return {count, rows, cols}; }
+};
+
+/// All that a model tells an optimizer about one of its tensors.
+struct Parameter {
+  std::string name;
+  Role role;
+  Tensor value;
+  Tensor gradient;
+  MatrixView view;
+  /// The blocks of rows that act apart: 3 × heads for a fused qkv.
+  Index heads = 1;
+
+  MatrixView per_head() const { return view.split(heads); }
+};
+
+}  // namespace gyre

@@ -1,0 +1,103 @@
+#include "core/tensor.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+
+namespace gyre {
+
+Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
+  Tensor tensor;
+  tensor.block_ = std::make_shared<Block>(shape.elements() * size_of(dtype), device);
+  tensor.data_ = tensor.block_->data();
+  tensor.shape_ = shape;
+  tensor.dtype_ = dtype;
+  return tensor;
+}
+
+Tensor Tensor::zeros(const Shape& shape, DType dtype) {
+  Tensor tensor = empty(shape, dtype);
+  std::ranges::fill(tensor.bytes(), std::byte{0});
+  return tensor;
+}
+
+Tensor Tensor::full(const Shape& shape, float value) {
+  Tensor tensor = empty(shape);
+  std::ranges::fill(tensor.span(), value);
+  return tensor;
+}
+
+Tensor Tensor::of(const Shape& shape, const std::vector<float>& values, DType dtype) {
+  require(std::ssize(values) == shape.elements(), "{} values do not fill shape {}", values.size(), shape);
+  Tensor tensor = empty(shape, dtype);
+  if (dtype == DType::bf16) {
+    std::ranges::transform(values, tensor.span<BFloat16>().begin(), [](float x) { return BFloat16(x); });
+  } else {
+    std::ranges::copy(values, tensor.span().begin());
+  }
+  return tensor;
+}
+
+Tensor Tensor::of_ids(const Shape& shape, const std::vector<std::int32_t>& ids) {
+  require(std::ssize(ids) == shape.elements(), "{} ids do not fill shape {}", ids.size(), shape);
+  Tensor tensor = empty(shape, DType::i32);
+  std::ranges::copy(ids, tensor.span<std::int32_t>().begin());
+  return tensor;
+}
+
+std::vector<float> Tensor::values() const {
+  std::vector<float> widened(size());
+  const auto widen = [&](auto elements) {
+    std::ranges::transform(elements, widened.begin(), [](auto x) { return static_cast<float>(x); });
+  };
+  switch (dtype_) {
+    case DType::f32: widen(span()); break;
+    case DType::bf16: widen(span<BFloat16>()); break;
+    case DType::i32: widen(span<std::int32_t>()); break;
+  }
+  return widened;
+}
+
+float Tensor::item() const {
+  require(size() == 1, "item: expected one element, got shape {}", shape_);
+  return values().front();
+}
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  require(shape.elements() == size(), "reshape: {} and {} differ in element count", shape_, shape);
+  Tensor reshaped = *this;
+  reshaped.shape_ = shape;
+  return reshaped;
+}
+
+Tensor Tensor::slice(Index first, Index count) const {
+  require(first >= 0 && count >= 0 && count <= size(0) - first, "slice: {} entries from {} do not fit in {}",
+          count, first, shape_);
+  Tensor part = *this;
+  part.shape_ = shape_.with(0, count);
+  part.data_ += first * shape_.product(1, shape_.rank()) * size_of(dtype_);
+  return part;
+}
+
+Tensor Tensor::operator[](Index entry) const {
+  return slice(entry, 1).reshape(Shape(shape_.sizes().subspan(1)));
+}
+
+Tensor Tensor::clone() const {
+  Tensor copy = empty_like();
+  copy.copy_from(*this);
+  return copy;
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  require(source.shape_ == shape_ && source.dtype_ == dtype_, "copy: {} {} does not fit {} {}",
+          name_of(source.dtype_), source.shape_, name_of(dtype_), shape_);
+  std::ranges::copy(source.bytes(), data_);
+}
+
+void Tensor::require_dtype(DType expected) const {
+  require(block_ != nullptr, "expected a tensor of {}, got none", name_of(expected));
+  require(dtype_ == expected, "expected a tensor of {}, got {}", name_of(expected), name_of(dtype_));
+}
+
+}  // namespace gyre

@@ -1,0 +1,209 @@
+#pragma once
+
+#include <span>
+
+#include "core/random.hpp"
+#include "kernels/view.hpp"
+
+// One declaration per kernel: a struct of its operands, with its formula. Every backend implements all of them.
+// Arithmetic is in f32 or better, whatever the dtypes of the views; results round to nearest even.
+// Unless a kernel says otherwise, rows are contiguous. Callers check shapes; kernels trust them.
+
+namespace gyre::kernels {
+
+/// c = gate ⊙ activation(alpha·a·b + beta·addend + bias + diagonal·I), for each matrix of c.
+/// Each of a, b and c is contiguous along its rows or along its columns; addend, gate and slope lie as c does.
+struct Gemm {
+  View c, a, b;
+  /// With bf16, the elements of a and b are rounded to it first. Sums are always f32.
+  DType precision = DType::f32;
+  float alpha = 1;
+  /// May be c itself.
+  View addend;
+  float beta = 1;
+  /// One f32 row, for a c with contiguous rows.
+  View bias;
+  float diagonal = 0;
+  bool gelu = false;
+  /// Receives GELU's derivative.
+  View slope;
+  View gate;
+  /// c is known to be symmetric: one triangle is computed, and mirrored.
+  bool symmetric = false;
+  /// What PackRight made of b, on this backend and in this precision.
+  const void* packed_b = nullptr;
+};
+
+/// Lays one matrix out as Gemm reads its right operand, for a weight that many products share.
+struct PackRight {
+  /// Backend::packed_bytes(b, precision) of them.
+  void* packed;
+  View b;
+  DType precision;
+};
+
+enum class MapOp : std::uint8_t {
+  fill,           ///< alpha
+  scale,          ///< alpha·a, which also copies and converts
+  combine,        ///< alpha·a + beta·b
+  multiply,       ///< alpha·a·b
+  divide,         ///< alpha·a/b
+  clamp,          ///< a, held within [alpha, beta]
+  exp,            ///< exp a
+  log,            ///< ln a
+  sqrt,           ///< √a
+  tanh,           ///< tanh a
+  gelu,           ///< a·Φ(a)
+  gelu_backward,  ///< b·gelu′(a)
+  tanh_backward,  ///< b·(1 − a²), where a is the tanh
+  relu_backward,  ///< b where a > 0, else 0
+};
+
+/// out = op(a, b), element by element, with any strides. Axes of a and b of size 1 broadcast. out may be a or b.
+struct Map {
+  MapOp op;
+  View out, a, b;
+  float alpha = 1;
+  float beta = 1;
+  /// Adds to out instead, here and in the kernels below.
+  bool accumulate = false;
+};
+
+enum class ReduceOp : std::uint8_t {
+  sum,   ///< Σ a
+  dot,   ///< Σ a·b
+  norm,  ///< √Σ a², with no overflow or underflow on the way
+  max,   ///< the largest a
+};
+
+/// out = alpha · op over the axes where out has size 1. b broadcasts to a. Any strides.
+struct Reduce {
+  ReduceOp op;
+  View out, a, b;
+  float alpha = 1;
+  bool accumulate = false;
+};
+
+/// Each row: y = gain ⊙ (x − mean)/√(variance + epsilon) + shift.
+struct LayerNorm {
+  View y, x;
+  const float* gain;
+  const float* shift;
+  /// Receives each row's mean and 1/√(variance + epsilon), side by side.
+  float* moments;
+  float epsilon;
+};
+
+/// With x̂ the normalised row and g = gain ⊙ dy: dx = (g − mean g − x̂·mean(g ⊙ x̂))/√(variance + epsilon).
+struct LayerNormBackward {
+  /// In x's dtype.
+  View dx;
+  /// Receives two rows: the gain's gradient Σ dy ⊙ x̂, and the shift's Σ dy.
+  float* affine_gradients;
+  View dy, x;
+  const float* gain;
+  const float* moments;
+  /// Applies to dx.
+  bool accumulate = false;
+};
+
+/// RoPE. A matrix is a sequence and a row is a position, holding heads side by side. Pair i of every head turns
+/// by the angle whose cosine and sine are entries 2i and 2i + 1 of that position's row of the table.
+struct Rope {
+  View out, x;
+  /// f32, positions × head size.
+  View table;
+  bool inverse = false;
+};
+
+/// What causal attention reads. A matrix is a sequence and a row is a position, holding heads side by side, all
+/// in one dtype, which is also the products' precision. With fewer queries than keys, they are the last positions.
+struct AttentionInputs {
+  View q, k, v;
+  Index heads;
+  /// If present, q and k are first turned as by Rope.
+  View rope_table;
+};
+
+/// Each head: out = softmax(q·kᵀ/√head size, over the keys up to the query's position)·v.
+struct Attention {
+  View out;
+  AttentionInputs in;
+  // Each is [sequences, heads, queries], or null.
+  float* log_sum_exp = nullptr;
+  /// The largest visible logit.
+  float* peak = nullptr;
+  /// Of the softmax, in nats.
+  float* entropy = nullptr;
+};
+
+/// Needs as many queries as keys.
+struct AttentionBackward {
+  View dq, dk, dv;
+  View dout, out;
+  AttentionInputs in;
+  const float* log_sum_exp;
+};
+
+/// Row i of out = row ids[i] of the f32 table.
+struct Embedding {
+  View out, table;
+  const std::int32_t* ids;
+};
+
+/// Adds row i of dout to row ids[i] of dtable, in order of i.
+struct EmbeddingBackward {
+  View dtable, dout;
+  const std::int32_t* ids;
+};
+
+/// Each row: losses = weight · (log Σ exp logits − logits[target]).
+struct CrossEntropy {
+  float* losses;
+  /// If present, receives weight · (softmax − one-hot target), in the logits' dtype.
+  View dlogits;
+  View logits;
+  const std::int32_t* targets;
+  /// One per row, or null for 1.
+  const float* weights = nullptr;
+  /// Multiplies every weight.
+  float scale = 1;
+};
+
+/// Element i of one row: out = 0 if random.uniform(first_draw + i) < rate, else x/(1 − rate). One dtype.
+struct Dropout {
+  View out, x;
+  float rate;
+  Random random;
+  Index first_draw = 0;
+};
+
+/// m ← β₁m + (1 − β₁)g; v ← β₂v + (1 − β₂)g²; direction = m̂/(√v̂ + epsilon), corrected for the zero start.
+struct Adam {
+  float* direction;
+  float* mean;
+  float* square;
+  const float* gradient;
+  Index size;
+  double beta1, beta2;
+  float epsilon;
+  /// From 1.
+  Index step;
+};
+
+/// One Newton-Schulz step, which sends each singular value σ to aσ + bσ³ + cσ⁵.
+struct Quintic {
+  double a, b, c;
+};
+
+/// Each matrix, laid wide: X ← aX + (bA + cA²)X with A = XXᵀ, once per step. Dense f32 views; out may be x.
+struct NewtonSchulz {
+  View out, x;
+  /// At least one.
+  std::span<const Quintic> steps;
+  DType precision = DType::f32;
+  /// First divides X by its Frobenius norm, at any scale that f32 can hold. Zero stays zero.
+  bool normalize = true;
+};
+
+}  // namespace gyre::kernels

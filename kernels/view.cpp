@@ -1,0 +1,26 @@
+#include "kernels/view.hpp"
+
+#include <algorithm>
+
+#include "core/tensor.hpp"
+
+namespace gyre::kernels {
+namespace {
+
+/// Cuts the axes into three runs, at two places counted from the end.
+View grouped(const Tensor& tensor, int matrix_axes, int row_axes) {
+  if (!tensor) return {};
+  const Shape& shape = tensor.shape();
+  const int first_row_axis = std::max(shape.rank() - matrix_axes, 0);
+  const int first_col_axis = std::max(shape.rank() - row_axes, 0);
+  return View::dense(tensor.bytes().data(), tensor.dtype(), shape.product(0, first_row_axis),
+                     shape.product(first_row_axis, first_col_axis), shape.product(first_col_axis, shape.rank()));
+}
+
+}  // namespace
+
+View as_matrices(const Tensor& tensor) { return grouped(tensor, 2, 1); }
+View as_rows(const Tensor& tensor) { return grouped(tensor, Shape::max_rank, 1); }
+View as_flat(const Tensor& tensor) { return grouped(tensor, Shape::max_rank, Shape::max_rank); }
+
+}  // namespace gyre::kernels

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "autograd/ops.hpp"
+#include "autograd/packed_weights.hpp"
+#include "core/parameter.hpp"
+
+namespace gyre {
+
+/// A model's parameters: leaves for autograd, and the same memory with names and roles for an optimizer.
+/// Initial values follow from the seed and the name alone. To tie two weights, use one Var twice.
+class ParameterSet {
+ public:
+  explicit ParameterSet(Random random) : random_(random) {}
+
+  /// Registers a tensor. The view defaults to the plain one.
+  Var add(const std::string& name, Role role, Tensor value, std::optional<MatrixView> view = {}, Index heads = 1);
+
+  /// NAME.weight from N(0, 0.02²).
+  Var add_embedding(const std::string& name, Index entries, Index width);
+  /// NAME.weight from N(0, 0.02²), and NAME.bias at 0.
+  Linear add_linear(const std::string& name, Role role, Index out, Index in, Index heads = 1);
+  /// NAME.weight at 1, and NAME.bias at 0.
+  Norm add_norm(const std::string& name, Index width);
+
+  const std::vector<Parameter>& all() const { return parameters_; }
+  const std::vector<Var>& leaves() const { return leaves_; }
+
+  /// Packs the hidden and head matrices for as long as the result lives.
+  PackedWeights pack(DType precision, Passes passes) const;
+
+ private:
+  Random random_;
+  std::vector<Parameter> parameters_;
+  std::vector<Var> leaves_;
+};
+
+}  // namespace gyre

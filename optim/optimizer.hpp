@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/parameter.hpp"
+#include "optim/stage.hpp"
+
+namespace gyre::optim {
+
+/// The recipe for each role.
+using Routes = std::map<Role, Recipe>;
+
+struct OptimizerOptions {
+  /// Of the matrix products. State and weights are always f32.
+  DType precision = DType::f32;
+  /// The largest norm of all the gradients together; 0 for no clipping.
+  float clip = 0;
+};
+
+/// Sends each parameter through the recipe for its role.
+class Optimizer {
+ public:
+  /// Leaves the weights alone. Refuses a parameter whose role has no route, and one that is listed twice.
+  Optimizer(const std::vector<Parameter>& parameters, Routes routes, OptimizerOptions options = {});
+
+  /// Whether a recipe holds weights within a set, as Dervish's does. It then needs `project` or `restore` before
+  /// the first step.
+  bool is_bounded() const;
+  /// Moves the weights into that set. Returns the largest change of a matrix, relative to its Frobenius norm.
+  double project();
+
+  /// Moves every parameter against its gradient, with all rates multiplied by the schedule's factor. If a
+  /// gradient is not finite, throws Diverged with its name and changes nothing.
+  void step(float schedule_factor = 1);
+
+  Index steps_taken() const { return steps_taken_; }
+  /// The norm of all the gradients at the last step, before clipping.
+  double gradient_norm() const { return gradient_norm_; }
+  const Recipe& recipe_of(Role role) const { return routes_.at(role); }
+
+  /// Every buffer, in place, keyed "parameter.stage.buffer".
+  std::map<std::string, Tensor> state() const;
+  /// Copies in what `state` gave after that many steps. Refuses a missing, surplus or misshapen buffer.
+  void restore(const std::map<std::string, Tensor>& state, Index steps_taken);
+
+ private:
+  struct Member {
+    Parameter parameter;
+    Slot slot;
+  };
+
+  double checked_gradient_norm() const;
+
+  Routes routes_;
+  OptimizerOptions options_;
+  std::vector<Member> members_;
+  std::vector<double> costs_;
+  bool is_inside_bounds_ = false;
+  Index steps_taken_ = 0;
+  double gradient_norm_ = 0;
+};
+
+}  // namespace gyre::optim

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/tensor.hpp"
+
+namespace gyre::optim {
+
+/// What lasts from step to step for one parameter.
+struct Slot {
+  /// The parameter under its matrix view: [matrices, rows, cols].
+  Tensor weight;
+  /// Keyed "stage.buffer". All of it is checkpointed.
+  std::map<std::string, Tensor, std::less<>> state;
+
+  /// A buffer that a stage's `start` created.
+  const Tensor& operator[](std::string_view key) const;
+};
+
+/// One parameter's step, on its way through the stages.
+struct Update {
+  /// Shaped as the weight. Stages only read it.
+  Tensor gradient;
+  /// The gradient at first; the weight will move by −rate · scale · direction.
+  Tensor direction;
+  float scale = 1;
+  /// The recipe's rate, times the schedule's factor.
+  float rate;
+  /// The schedule's factor alone, for a stage with a rate of its own.
+  float schedule_factor;
+  /// From 1.
+  Index step;
+  /// Of the matrix products.
+  DType precision;
+
+  /// Makes `direction` safe to overwrite, and returns what it was. A stage computes `direction` from that, in
+  /// place unless it was still the gradient.
+  Tensor rewrite_direction();
+};
+
+/// One idea of an optimizer. Stages keep nothing themselves: parameters pass through them on many threads.
+struct Stage {
+  std::string name;
+  /// Creates the stage's buffers. Optional, and leaves the weight alone.
+  std::function<void(Slot&)> start;
+  /// Moves the weight into the set that the stage keeps it in, and derives its buffers from it. Optional.
+  std::function<void(Slot&)> project;
+  std::function<void(Slot&, Update&)> apply;
+};
+
+/// An optimizer for one kind of parameter.
+struct Recipe {
+  std::string name;
+  float rate;
+  /// Takes a projection head by head instead of whole.
+  bool per_head = false;
+  std::vector<Stage> stages;
+};
+
+}  // namespace gyre::optim

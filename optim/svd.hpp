@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "core/tensor.hpp"
+
+// LAPACK in f64, for initialisation and diagnostics; never inside a training step. A tensor's last two axes are
+// the matrix and the others a batch. Elements must be finite.
+
+namespace gyre::optim {
+
+/// Each matrix's singular values, largest first.
+std::vector<std::vector<double>> singular_values(const Tensor& matrices);
+
+/// What the exact polar factor does with directions whose singular value is zero, to f32's rounding.
+enum class NullSpace : std::uint8_t {
+  complete,  ///< Gives them 1 too, so the result is orthonormal.
+  keep,      ///< Leaves them at 0, as Newton-Schulz does.
+};
+
+/// UVᵀ of each matrix, in f32.
+Tensor exact_polar(const Tensor& matrices, NullSpace null_space);
+
+}  // namespace gyre::optim
