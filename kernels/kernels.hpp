@@ -13,6 +13,7 @@ namespace gyre::kernels {
 
 /// c = gate ⊙ activation(alpha·a·b + beta·addend + bias + diagonal·I), for each matrix of c.
 /// Each of a, b and c is contiguous along its rows or along its columns; addend, gate and slope lie as c does.
+/// An a or b of one matrix serves every matrix of c.
 struct Gemm {
   View c, a, b;
   /// With bf16, the elements of a and b are rounded to it first. Sums are always f32.
@@ -59,7 +60,8 @@ enum class MapOp : std::uint8_t {
   relu_backward,  ///< b where a > 0, else 0
 };
 
-/// out = op(a, b), element by element, with any strides. Axes of a and b of size 1 broadcast. out may be a or b.
+/// out = op(a, b), element by element, with any strides. Axes of a and b of size 1 broadcast. out may be a or
+/// b.
 struct Map {
   MapOp op;
   View out, a, b;
@@ -117,7 +119,8 @@ struct Rope {
 };
 
 /// What causal attention reads. A matrix is a sequence and a row is a position, holding heads side by side, all
-/// in one dtype, which is also the products' precision. With fewer queries than keys, they are the last positions.
+/// in one dtype, which is also the products' precision. With fewer queries than keys, they are the last
+/// positions.
 struct AttentionInputs {
   View q, k, v;
   Index heads;

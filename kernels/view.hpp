@@ -42,7 +42,13 @@ struct View {
     return {data == nullptr ? data : at(index, 0), dtype, 1, rows, cols, 0, row_stride, col_stride};
   }
   View row_range(Index first, Index length) const {
-    return {data == nullptr ? data : at(0, first), dtype, count, length, cols, matrix_stride, row_stride,
+    return {data == nullptr ? data : at(0, first),
+            dtype,
+            count,
+            length,
+            cols,
+            matrix_stride,
+            row_stride,
             col_stride};
   }
   View col_range(Index first, Index length) const { return transposed().row_range(first, length).transposed(); }

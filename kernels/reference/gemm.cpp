@@ -1,0 +1,75 @@
+#include <vector>
+
+#include "kernels/reference/reference.hpp"
+
+namespace gyre::kernels::reference {
+namespace {
+
+double rounded(double value, DType precision) {
+  return precision == DType::bf16 ? static_cast<float>(BFloat16(static_cast<float>(value))) : value;
+}
+
+using Matrix = std::vector<std::vector<double>>;
+
+Matrix zeros(Index rows, Index cols) { return {static_cast<std::size_t>(rows), std::vector<double>(cols)}; }
+
+/// scale·x + weight·left·x.
+Matrix scaled_plus_product(double scale, const Matrix& x, double weight, const Matrix& left) {
+  Matrix result = x;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    for (double& element : result[i]) element *= scale;
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      for (std::size_t j = 0; j < x[k].size(); ++j) result[i][j] += weight * left[i][k] * x[k][j];
+    }
+  }
+  return result;
+}
+
+Matrix gram(const Matrix& x) {
+  Matrix result = zeros(std::ssize(x), std::ssize(x));
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    for (std::size_t j = 0; j < x.size(); ++j) {
+      for (std::size_t k = 0; k < x[i].size(); ++k) result[i][j] += x[i][k] * x[j][k];
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+void gemm(const Gemm& op) {
+  const View a = op.a.count == 1 ? op.a.matrix(0) : op.a;
+  const View b = op.b.count == 1 ? op.b.matrix(0) : op.b;
+  for_each_element(op.c, [&](Index m, Index i, Index j) {
+    double sum = 0;
+    for (Index k = 0; k < a.cols; ++k) {
+      sum += rounded(get(a, m, i, k), op.precision) * rounded(get(b, m, k, j), op.precision);
+    }
+    double value = op.alpha * sum + op.beta * get(op.addend, m, i, j) + get(op.bias, 0, 0, j);
+    if (i == j) value += op.diagonal;
+    if (op.slope) put(op.slope, m, i, j, gelu_slope(value));
+    if (op.gelu) value = gelu(value);
+    if (op.gate) value *= get(op.gate, m, i, j);
+    put(op.c, m, i, j, value);
+  });
+}
+
+void newton_schulz(const NewtonSchulz& op) {
+  for (Index m = 0; m < op.x.count; ++m) {
+    const View in = op.x.matrix(m).wide();
+    const View out = op.out.matrix(m).wide();
+    double squares = 0;
+    for_each_element(in, [&](Index, Index i, Index j) { squares += std::pow(get(in, 0, i, j), 2); });
+    const double divisor = op.normalize && squares > 0 ? std::sqrt(squares) : 1;
+
+    Matrix x = zeros(in.rows, in.cols);
+    for_each_element(in, [&](Index, Index i, Index j) { x[i][j] = get(in, 0, i, j) / divisor; });
+    for (const Quintic& step : op.steps) {
+      const Matrix a = gram(x);
+      x = scaled_plus_product(step.a, x, 1, scaled_plus_product(step.b, a, step.c, a));
+    }
+    for_each_element(out, [&](Index, Index i, Index j) { put(out, 0, i, j, x[i][j]); });
+  }
+}
+
+}  // namespace gyre::kernels::reference

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cmath>
+#include <numbers>
+
+#include "kernels/kernels.hpp"
+
+// Each kernel as its formula: plain loops, sums in double, no threads, and no mathematics shared with the fast
+// paths. Read these first; every other backend is tested against them.
+
+namespace gyre::kernels::reference {
+
+void gemm(const Gemm& op);
+void newton_schulz(const NewtonSchulz& op);
+
+void map(const Map& op);
+void reduce(const Reduce& op);
+void dropout(const Dropout& op);
+void adam(const Adam& op);
+
+void layer_norm(const LayerNorm& op);
+void layer_norm_backward(const LayerNormBackward& op);
+void embedding(const Embedding& op);
+void embedding_backward(const EmbeddingBackward& op);
+void cross_entropy(const CrossEntropy& op);
+
+void rope(const Rope& op);
+void attention(const Attention& op);
+void attention_backward(const AttentionBackward& op);
+
+/// An operand that is left out reads as 0.
+inline double get(const View& view, Index matrix, Index row, Index col) {
+  if (!view) return 0;
+  if (view.dtype == DType::bf16) return static_cast<float>(*view.at<BFloat16>(matrix, row, col));
+  return *view.at<float>(matrix, row, col);
+}
+
+inline void put(const View& view, Index matrix, Index row, Index col, double value, bool accumulate = false) {
+  const auto result = static_cast<float>(accumulate ? get(view, matrix, row, col) + value : value);
+  if (view.dtype == DType::bf16) {
+    *view.at<BFloat16>(matrix, row, col) = BFloat16(result);
+  } else {
+    *view.at<float>(matrix, row, col) = result;
+  }
+}
+
+template <class Visit>
+void for_each_element(const View& view, const Visit& visit) {
+  for (Index matrix = 0; matrix < view.count; ++matrix) {
+    for (Index row = 0; row < view.rows; ++row) {
+      for (Index col = 0; col < view.cols; ++col) visit(matrix, row, col);
+    }
+  }
+}
+
+inline double normal_cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+inline double gelu(double x) { return x * normal_cdf(x); }
+inline double gelu_slope(double x) {
+  return normal_cdf(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
+}
+
+}  // namespace gyre::kernels::reference
