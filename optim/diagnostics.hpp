@@ -22,6 +22,7 @@ struct Spectrum {
   double orthonormality_error;
 };
 
+/// Throws Diverged, with its name, if the parameter is not finite.
 std::vector<Spectrum> spectra(const Parameter& parameter);
 /// Of every parameter with the hidden role.
 std::vector<Spectrum> hidden_spectra(const std::vector<Parameter>& parameters);

@@ -25,8 +25,8 @@ class Optimizer {
   /// Leaves the weights alone. Refuses a parameter whose role has no route, and one that is listed twice.
   Optimizer(const std::vector<Parameter>& parameters, Routes routes, OptimizerOptions options = {});
 
-  /// Whether a recipe holds weights within a set, as Dervish's does. It then needs `project` or `restore` before
-  /// the first step.
+  /// Whether a recipe holds weights within a set, as Dervish's does. It then needs `project` or `restore`
+  /// before the first step.
   bool is_bounded() const;
   /// Moves the weights into that set. Returns the largest change of a matrix, relative to its Frobenius norm.
   double project();
@@ -52,6 +52,7 @@ class Optimizer {
   };
 
   double checked_gradient_norm() const;
+  void step_member(Member& member, float schedule_factor, float clip_factor) const;
 
   Routes routes_;
   OptimizerOptions options_;

@@ -6,15 +6,9 @@
 
 #include "optim/optimizer.hpp"
 #include "optim/polar.hpp"
+#include "optim/stages.hpp"
 
 namespace gyre::optim {
-
-/// How Muon's step grows with a matrix of rows × cols.
-enum class ShapeScale : std::uint8_t {
-  mup,       ///< √(rows/cols)
-  keller,    ///< √max(1, rows/cols)
-  moonshot,  ///< 0.2·√max(rows, cols)
-};
 
 /// Every knob of the named optimizers. Start from `defaults`; a recipe ignores the knobs of the others.
 struct Settings {
@@ -23,7 +17,7 @@ struct Settings {
   double lr = 0;
   /// Of everything else, which goes to Adam.
   double adam_lr = 1e-3;
-  /// Decoupled: W ← (1 − rate·decay)·W, in every group.
+  /// Decoupled: W ← (1 − rate·decay)·W at each group's own rate. Gains and biases never decay.
   double weight_decay = 0;
   double momentum = 0.95;
   bool nesterov = true;

@@ -16,6 +16,8 @@ struct Slot {
   /// Keyed "stage.buffer". All of it is checkpointed.
   std::map<std::string, Tensor, std::less<>> state;
 
+  /// Creates a buffer of zeros, for a stage's `start`. Refuses a key that is taken.
+  void add(const std::string& key, const Shape& shape);
   /// A buffer that a stage's `start` created.
   const Tensor& operator[](std::string_view key) const;
 };
@@ -35,9 +37,11 @@ struct Update {
   Index step;
   /// Of the matrix products.
   DType precision;
+  /// Where a stage has split the weight into scales and directions: the gradient of the scales.
+  Tensor scale_gradient;
 
   /// Makes `direction` safe to overwrite, and returns what it was. A stage computes `direction` from that, in
-  /// place unless it was still the gradient.
+  /// place unless it was the gradient or a buffer.
   Tensor rewrite_direction();
 };
 
@@ -49,6 +53,8 @@ struct Stage {
   /// Moves the weight into the set that the stage keeps it in, and derives its buffers from it. Optional.
   std::function<void(Slot&)> project;
   std::function<void(Slot&, Update&)> apply;
+  /// About how many matrix products `apply` runs. Threads share out the parameters by this.
+  int products = 0;
 };
 
 /// An optimizer for one kind of parameter.
@@ -58,6 +64,9 @@ struct Recipe {
   /// Takes a projection head by head instead of whole.
   bool per_head = false;
   std::vector<Stage> stages;
+
+  /// Whether a stage keeps the weight within a set.
+  bool is_bounded() const;
 };
 
 }  // namespace gyre::optim

@@ -5,9 +5,25 @@
 #include "core/tensor.hpp"
 
 // LAPACK in f64, for initialisation and diagnostics; never inside a training step. A tensor's last two axes are
-// the matrix and the others a batch. Elements must be finite.
+// the matrix and the others a batch. Elements that are not finite are refused.
 
 namespace gyre::optim {
+
+/// XXᵀ of one matrix X, laid wide.
+class Gram {
+ public:
+  explicit Gram(const Tensor& matrix);
+
+  Index size() const { return size_; }
+  /// For col ≤ row.
+  double operator()(Index row, Index col) const { return lower_[row * size_ + col]; }
+  /// X's, largest first. Squaring in f64 costs about 1e-8 of the largest, which is less than f32 resolves.
+  std::vector<double> singular_values() const;
+
+ private:
+  Index size_;
+  std::vector<double> lower_;
+};
 
 /// Each matrix's singular values, largest first.
 std::vector<std::vector<double>> singular_values(const Tensor& matrices);

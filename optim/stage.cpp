@@ -1,0 +1,31 @@
+#include "optim/stage.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.hpp"
+#include "optim/arithmetic.hpp"
+
+namespace gyre::optim {
+
+void Slot::add(const std::string& key, const Shape& shape) {
+  const Tensor buffer = weight.empty_like(shape, DType::f32);
+  require(state.emplace(key, buffer).second, "optimizer: two stages of a recipe both create {}", key);
+  fill(buffer, 0);
+}
+
+const Tensor& Slot::operator[](std::string_view key) const {
+  const auto found = state.find(key);
+  require(found != state.end(), "optimizer: a stage reads {}, which no stage of its recipe creates", key);
+  return found->second;
+}
+
+Tensor Update::rewrite_direction() {
+  return direction.is_shared() ? std::exchange(direction, direction.empty_like()) : direction;
+}
+
+bool Recipe::is_bounded() const {
+  return std::ranges::any_of(stages, [](const Stage& stage) { return stage.project != nullptr; });
+}
+
+}  // namespace gyre::optim
