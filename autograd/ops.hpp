@@ -1,12 +1,14 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "autograd/var.hpp"
 #include "core/random.hpp"
+#include "kernels/kernels.hpp"
 
-// The differentiable operations. A result has its first operand's dtype unless it says otherwise, and a gradient
-// has its value's. A product whose first operand is bf16 multiplies in bf16 and sums in f32.
+// The differentiable operations. A result has its first operand's dtype unless it says otherwise, and a
+// gradient has its value's. A product whose first operand is bf16 multiplies in bf16 and sums in f32.
 
 namespace gyre {
 
@@ -33,6 +35,8 @@ Var mean(const Var& x);
 /// The axis stays, with size 1.
 Var sum(const Var& x, int axis);
 Var mean(const Var& x, int axis);
+/// √Σ x² of each matrix, as […, 1, 1], with no overflow or underflow on the way.
+Var frobenius_norm(const Var& x);
 
 // layout.cpp
 
@@ -132,5 +136,10 @@ struct CrossEntropyOptions {
 
 /// Σ weight · −log softmax(logits)[target] / divisor, for logits of […, classes] and i32 targets of […].
 Var cross_entropy(const Var& logits, const Tensor& targets, const CrossEntropyOptions& options = {});
+
+// newton_schulz.cpp
+
+/// Each matrix, laid wide and divided by its norm: X ← aX + (bA + cA²)X with A = XXᵀ, once per step.
+Var newton_schulz(const Var& matrices, std::span<const kernels::Quintic> steps);
 
 }  // namespace gyre

@@ -7,17 +7,17 @@
 #include "autograd/var.hpp"
 #include "core/function_ref.hpp"
 
-// Reverse-mode differentiation. While `differentiate` runs a loss, each op records its backward on that thread's
-// tape, which is then played in reverse. Outside it nothing is recorded, so inference needs no switch.
+// Reverse-mode differentiation. While `differentiate` runs a loss, each op records its backward on that
+// thread's tape, which is then played in reverse. Outside it nothing is recorded, so inference needs no switch.
 
 namespace gyre {
 
 /// Computes a scalar loss and replaces each leaf's gradient with the loss's. Returns the loss.
 double differentiate(std::span<const Var> leaves, FunctionRef<Var()> loss);
 
-/// The same for the sum of loss(0) … loss(shards − 1). A thread takes a whole shard forward and backward, so its
-/// activations stay in that core's cache. Shards add to a leaf's gradient in turn, in their own order: the sum
-/// has the same bits on any number of threads, and needs no copy of the gradients per thread.
+/// The same for the sum of loss(0) … loss(shards − 1). A thread takes a whole shard forward and backward, so
+/// its activations stay in that core's cache. Shards add to a leaf's gradient in turn, in their own order: the
+/// sum has the same bits on any number of threads, and needs no copy of the gradients per thread.
 double differentiate(std::span<const Var> leaves, Index shards, FunctionRef<Var(Index shard)> loss);
 
 /// Runs shards side by side; or, when they are too few for that, one by one with threaded kernels.
@@ -30,10 +30,14 @@ Index concurrent_shards(Index shards);
 /// Receives the gradient of an op's result, which it may overwrite or pass on.
 using Backward = std::function<void(Tensor)>;
 
+/// Whether an op on these inputs will have a backward, and so must save what that reads.
+bool any_tracked(std::initializer_list<Var> inputs);
+
 /// Wraps an op's result, and records `backward` if any input is tracked.
 Var record(Tensor result, std::initializer_list<Var> inputs, Backward backward);
 
 /// Where a backward writes a tracked input's gradient: the first writer overwrites, and later ones add.
+/// A leaf's slot waits for the earlier shards, so a backward takes it after its other work.
 struct GradientSlot {
   Tensor tensor;
   bool accumulate;

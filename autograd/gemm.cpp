@@ -1,0 +1,151 @@
+#include "autograd/arithmetic.hpp"
+#include "autograd/ops.hpp"
+#include "autograd/tape.hpp"
+#include "core/error.hpp"
+
+namespace gyre {
+namespace {
+
+using kernels::as_rows;
+using kernels::Gemm;
+using kernels::View;
+using ViewOf = View (*)(const Tensor&);
+
+/// Adds a product to an input's gradient, if it is tracked, inside the product's own pass.
+void add_product(const Var& input, Gemm product, ViewOf view_of = as_rows) {
+  if (!input.tracked()) return;
+  const GradientSlot slot = gradient_slot(input);
+  product.c = view_of(slot.tensor);
+  if (slot.accumulate) product.addend = product.c;
+  kernels::on(slot.tensor).gemm(product);
+}
+
+const void* if_packed(const Var& weight, const Tensor& packed, DType precision) {
+  return packed && weight.node().packed_precision == precision ? packed.bytes().data() : nullptr;
+}
+
+/// The shape of x·Wᵀ + bias.
+Shape checked_shape(std::string_view op, const Shape& x, const Linear& layer) {
+  require_real(op, layer.weight);
+  const Shape& weight = layer.weight.shape();
+  require(weight.rank() == 2 && weight[1] == x[-1], "{}: input {} needs a weight of [out, {}], got {}", op, x,
+          x[-1], weight);
+  if (layer.bias) require_f32("a linear layer's bias", layer.bias.value(), {weight[0]});
+  return x.with(-1, weight[0]);
+}
+
+/// Room for the result of a layer on x, as the options ask.
+Tensor new_result(std::string_view op, const Tensor& x, const Linear& layer, const LinearOptions& options) {
+  const Shape shape = checked_shape(op, x.shape(), layer);
+  const Var& residual = options.residual;
+  const DType dtype = options.dtype.value_or(residual ? residual.dtype() : x.dtype());
+  require(dtype != DType::i32, "{}: the result must be f32 or bf16, got i32", op);
+  if (residual) {
+    require(residual.shape() == shape && residual.dtype() == dtype, "{}: the residual must be {} {}, got {} {}",
+            op, name_of(dtype), shape, name_of(residual.dtype()), residual.shape());
+  }
+  return x.empty_like(shape, dtype);
+}
+
+/// y = x·Wᵀ + bias + residual.
+Gemm forward_product(const Tensor& y, const Tensor& x, const Linear& layer, const Var& residual = {}) {
+  return {.c = as_rows(y),
+          .a = as_rows(x),
+          .b = as_rows(layer.weight.value()).transposed(),
+          .precision = x.dtype(),
+          .addend = residual ? as_rows(residual.value()) : View(),
+          .bias = layer.bias ? as_rows(layer.bias.value()) : View(),
+          .packed_b = if_packed(layer.weight, layer.weight.node().packed_forward, x.dtype())};
+}
+
+/// dx = dy·W, but for where it goes.
+Gemm backward_product(const Tensor& dy, const Var& weight) {
+  return {.a = as_rows(dy),
+          .b = as_rows(weight.value()),
+          .precision = dy.dtype(),
+          .packed_b = if_packed(weight, weight.node().packed_backward, dy.dtype())};
+}
+
+/// dW = dyᵀ·x, and dbias = the sum of dy's rows.
+void add_layer_gradients(const Linear& layer, const Tensor& x, const Tensor& dy) {
+  add_product(layer.weight, {.a = as_rows(dy).transposed(), .b = as_rows(x), .precision = x.dtype()});
+  if (!layer.bias.tracked()) return;
+  const GradientSlot dbias = gradient_slot(layer.bias);
+  kernels::on(dy).reduce({.op = kernels::ReduceOp::sum,
+                          .out = as_rows(dbias.tensor),
+                          .a = as_rows(dy),
+                          .accumulate = dbias.accumulate});
+}
+
+/// Two products read dy, so it is rounded to their precision once.
+void linear_backward(const Var& x, const Linear& layer, const Tensor& dy) {
+  const Tensor rounded = converted(dy, x.dtype());
+  add_product(x, backward_product(rounded, layer.weight));
+  add_layer_gradients(layer, x.value(), rounded);
+}
+
+/// The backward of a layer that reads hidden = gelu(z). Returns dz = slope ⊙ (dy·W).
+Tensor gated_backward(const Tensor& hidden, const Tensor& slope, const Linear& layer, const Tensor& dy) {
+  const Tensor rounded = converted(dy, hidden.dtype());
+  Tensor dz = hidden.empty_like();
+  Gemm product = backward_product(rounded, layer.weight);
+  product.c = as_rows(dz);
+  product.gate = as_rows(slope);
+  kernels::on(dz).gemm(product);
+  add_layer_gradients(layer, hidden, rounded);
+  return dz;
+}
+
+}  // namespace
+
+Var matmul(const Var& a, const Var& b) {
+  require_real("matmul", a, 2);
+  require_real("matmul", b, 2);
+  require(a.shape()[-1] == b.shape()[-2], "matmul: inner sizes differ, {} x {}", a.shape(), b.shape());
+  const bool shares_b = b.shape().rank() == 2;
+  require(shares_b || a.shape().with(-2, 1).with(-1, 1) == b.shape().with(-2, 1).with(-1, 1),
+          "matmul: leading sizes differ, {} x {}", a.shape(), b.shape());
+
+  // Matrices that share b are one tall matrix.
+  const ViewOf view_of = shares_b ? as_rows : kernels::as_matrices;
+  const Tensor y = a.value().empty_like(a.shape().with(-1, b.shape()[-1]), a.dtype());
+  kernels::on(y).gemm({view_of(y), view_of(a.value()), view_of(b.value()), a.dtype()});
+  return record(y, {a, b}, [a, b, view_of](const Tensor& dy) {
+    add_product(a, {.a = view_of(dy), .b = view_of(b.value()).transposed(), .precision = a.dtype()}, view_of);
+    add_product(b, {.a = view_of(a.value()).transposed(), .b = view_of(dy), .precision = a.dtype()}, view_of);
+  });
+}
+
+Var linear(const Var& x, const Linear& layer, const LinearOptions& options) {
+  require_real("linear", x, 1);
+  const Var& residual = options.residual;
+  const Tensor y = new_result("linear", x.value(), layer, options);
+  kernels::on(y).gemm(forward_product(y, x.value(), layer, residual));
+  return record(y, {x, layer.weight, layer.bias, residual}, [x, layer, residual](Tensor dy) {
+    linear_backward(x, layer, dy);
+    add_gradient(residual, std::move(dy));
+  });
+}
+
+Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOptions& options) {
+  require_real("gelu_mlp", x, 1);
+  const Var& residual = options.residual;
+  const std::initializer_list<Var> inputs = {x, up.weight, up.bias, down.weight, down.bias, residual};
+  Tensor hidden = new_result("gelu_mlp", x.value(), up, {});
+  Tensor slope = any_tracked(inputs) ? hidden.empty_like() : Tensor();
+  const Tensor y = new_result("gelu_mlp", hidden, down, options);
+
+  Gemm widen = forward_product(hidden, x.value(), up);
+  widen.gelu = true;
+  widen.slope = as_rows(slope);
+  kernels::on(y).gemm(widen);
+  kernels::on(y).gemm(forward_product(y, hidden, down, residual));
+  return record(y, inputs, [x, up, down, residual, hidden, slope](Tensor dy) mutable {
+    const Tensor dz = gated_backward(hidden, slope, down, dy);
+    hidden = slope = {};
+    linear_backward(x, up, dz);
+    add_gradient(residual, std::move(dy));
+  });
+}
+
+}  // namespace gyre

@@ -1,0 +1,217 @@
+#include "autograd/tape.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "autograd/arithmetic.hpp"
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+
+namespace gyre {
+namespace {
+
+/// Admits shards to one leaf's gradient, in their order. A shard waits only for earlier ones, and those have
+/// all started, so some shard can always go on.
+class alignas(64) Turnstile {
+ public:
+  /// False if this shard has left already.
+  bool enter(Index shard) const {
+    constexpr Index spins_before_yielding = 2000;
+    for (Index spins = 0; turn_.load(std::memory_order_acquire) < shard; ++spins) {
+      if (spins >= spins_before_yielding) std::this_thread::yield();
+    }
+    return turn_.load(std::memory_order_relaxed) == shard;
+  }
+  void leave(Index shard) {
+    if (enter(shard)) turn_.store(shard + 1, std::memory_order_release);
+  }
+  /// Returns whether the gradient had been written before.
+  bool mark_written() { return std::exchange(is_written_, true); }
+
+ private:
+  std::atomic<Index> turn_ = 0;
+  bool is_written_ = false;
+};
+
+/// Tracks and numbers the leaves that it is given, while it lives.
+class TrackedLeaves {
+ public:
+  TrackedLeaves() = default;
+  ~TrackedLeaves() {
+    for (const Var& leaf : leaves_) {
+      leaf.node().tracked = false;
+      leaf.node().leaf = -1;
+    }
+  }
+  TrackedLeaves(const TrackedLeaves&) = delete;
+  TrackedLeaves& operator=(const TrackedLeaves&) = delete;
+
+  void add(const Var& leaf) {
+    require_real("differentiate", leaf);
+    const Index place = std::ssize(leaves_);
+    require(!leaf.tracked(), "differentiate: leaf {} is listed twice", place);
+    leaf.gradient();  // Allocates it before shards share it.
+    leaves_.push_back(leaf);
+    leaf.node().tracked = true;
+    leaf.node().leaf = place;
+  }
+
+ private:
+  std::vector<Var> leaves_;
+};
+
+class Tape;
+thread_local Tape* current_tape = nullptr;
+
+/// One shard's ops. It is its thread's tape while it lives.
+class Tape {
+ public:
+  Tape(std::span<Turnstile> turnstiles, Index shard)
+      : turnstiles_(turnstiles), shard_(shard), uses_left_(turnstiles.size()) {
+    current_tape = this;
+  }
+  /// Lets later shards on, also past leaves that this one never used, or after an exception.
+  ~Tape() {
+    current_tape = nullptr;
+    for (const Entry& entry : entries_) entry.result.node().tracked = false;
+    for (Turnstile& turnstile : turnstiles_) turnstile.leave(shard_);
+  }
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+
+  void record(const Var& result, std::initializer_list<Var> inputs, Backward backward) {
+    entries_.push_back({result, std::move(backward), leaf_uses_.size()});
+    result.node().tracked = true;
+    for (const Var& input : inputs) {
+      if (!input || input.node().leaf < 0) continue;
+      leaf_uses_.push_back(input.node().leaf);
+      ++uses_left_[input.node().leaf];
+    }
+  }
+
+  void play_in_reverse() {
+    while (!entries_.empty()) {
+      Entry entry = std::move(entries_.back());
+      entries_.pop_back();
+      // The result is freed before its backward, and what that saved right after: the next block to be
+      // allocated is then one that is still in cache.
+      entry.result.node().tracked = false;
+      Tensor gradient = std::exchange(entry.result.node().gradient, {});
+      entry.result = {};
+      if (gradient) entry.backward(std::move(gradient));
+      for (; leaf_uses_.size() > entry.first_leaf_use; leaf_uses_.pop_back()) {
+        if (const Index leaf = leaf_uses_.back(); --uses_left_[leaf] == 0) turnstiles_[leaf].leave(shard_);
+      }
+    }
+  }
+
+  GradientSlot slot_of_leaf(const Var::Node& node) {
+    Turnstile& turnstile = turnstiles_[node.leaf];
+    require(turnstile.enter(shard_), "a backward wrote to leaf {}, which its op did not record", node.leaf);
+    return {node.gradient, turnstile.mark_written()};
+  }
+
+ private:
+  struct Entry {
+    Var result;
+    Backward backward;
+    /// Where its inputs start in leaf_uses_.
+    std::size_t first_leaf_use;
+  };
+
+  std::span<Turnstile> turnstiles_;
+  Index shard_;
+  std::vector<Entry> entries_;
+  std::vector<Index> leaf_uses_;
+  std::vector<Index> uses_left_;
+};
+
+Tape& tape() {
+  require(current_tape != nullptr, "a tracked Var was used outside the thread that computes its loss");
+  return *current_tape;
+}
+
+/// Starts the backward pass with d loss/d loss = 1, and returns the loss.
+double seed_gradient(const Var& loss) {
+  require_real("differentiate", loss);
+  require(loss.value().size() == 1, "differentiate: the loss must be a scalar, got {}", loss.shape());
+  Tensor one = loss.value().empty_like();
+  fill(one, 1);
+  add_gradient(loss, std::move(one));
+  return loss.value().item();
+}
+
+/// Threaded kernels scale worse than shards do, so this many shards go side by side even if threads stay idle.
+constexpr int shards_worth_idle_threads = 8;
+
+}  // namespace
+
+double differentiate(std::span<const Var> leaves, FunctionRef<Var()> loss) {
+  return differentiate(leaves, 1, [&](Index) { return loss(); });
+}
+
+double differentiate(std::span<const Var> leaves, Index shards, FunctionRef<Var(Index shard)> loss) {
+  require(current_tape == nullptr, "differentiate: called inside a loss; there are no second derivatives");
+  require(shards >= 0, "differentiate: shards must not be negative, got {}", shards);
+  TrackedLeaves tracked;
+  for (const Var& leaf : leaves) tracked.add(leaf);
+
+  std::vector<Turnstile> turnstiles(leaves.size());
+  std::vector<double> losses(shards);
+  for_each_shard(shards, [&](Index shard) {
+    Tape shard_tape(turnstiles, shard);
+    losses[shard] = seed_gradient(loss(shard));
+    shard_tape.play_in_reverse();
+  });
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (!turnstiles[i].mark_written()) fill(leaves[i].gradient(), 0);
+  }
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
+}
+
+void for_each_shard(Index shards, FunctionRef<void(Index shard)> work) {
+  if (concurrent_shards(shards) > 1) return parallel_for(shards, work);
+  for (Index shard = 0; shard < shards; ++shard) work(shard);
+}
+
+Index concurrent_shards(Index shards) {
+  const int threads = available_threads();
+  const bool side_by_side = shards >= std::min(threads, shards_worth_idle_threads);
+  return std::min<Index>(shards, side_by_side ? threads : 1);
+}
+
+bool any_tracked(std::initializer_list<Var> inputs) { return std::ranges::any_of(inputs, &Var::tracked); }
+
+Var record(Tensor result, std::initializer_list<Var> inputs, Backward backward) {
+  Var var(std::move(result));
+  if (any_tracked(inputs)) tape().record(var, inputs, std::move(backward));
+  return var;
+}
+
+GradientSlot gradient_slot(const Var& input) {
+  require(input.tracked(), "gradient_slot: the input is not tracked");
+  Var::Node& node = input.node();
+  if (node.leaf >= 0) return tape().slot_of_leaf(node);
+  if (node.gradient) return {node.gradient, true};
+  node.gradient = node.value.empty_like();
+  return {node.gradient, false};
+}
+
+void add_gradient(const Var& input, Tensor gradient) {
+  if (!input.tracked()) return;
+  require(gradient.shape() == input.shape(), "add_gradient: a gradient of {} does not fit a value of {}",
+          gradient.shape(), input.shape());
+  Var::Node& node = input.node();
+  if (node.leaf < 0 && !node.gradient && !gradient.is_shared() && gradient.dtype() == input.dtype()) {
+    node.gradient = std::move(gradient);
+    return;
+  }
+  const GradientSlot slot = gradient_slot(input);
+  compute_into(slot.tensor, {kernels::MapOp::scale, gradient}, slot.accumulate);
+}
+
+}  // namespace gyre
