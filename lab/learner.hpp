@@ -31,14 +31,14 @@ struct StepOptions {
   /// The least number of shards.
   Index accumulate = 1;
   /// This step's stream.
-  Random dropout;
+  Random dropout = Random();
 };
 
 /// Leaves the gradients of the batch's weighted mean loss in the model's parameters, and returns that loss.
 double compute_gradients(const Transformer& model, const Batch& batch, const StepOptions& options);
 
-/// One whole training step. Returns the loss before it. If the loss or a gradient is not finite, throws Diverged
-/// with the step and the tensor, and changes no weight or state.
+/// One whole training step. Returns the loss before it. If the loss or a gradient is not finite, throws
+/// Diverged with the step and the tensor, and changes no weight or state.
 double train_step(const Transformer& model, optim::Optimizer& optimizer, const Batch& batch,
                   const StepOptions& options, float schedule_factor = 1);
 

@@ -16,7 +16,8 @@ class ParameterSet {
   explicit ParameterSet(Random random) : random_(random) {}
 
   /// Registers a tensor. The view defaults to the plain one.
-  Var add(const std::string& name, Role role, Tensor value, std::optional<MatrixView> view = {}, Index heads = 1);
+  Var add(const std::string& name, Role role, Tensor value, std::optional<MatrixView> view = {},
+          Index heads = 1);
 
   /// NAME.weight from N(0, 0.02²).
   Var add_embedding(const std::string& name, Index entries, Index width);
