@@ -28,8 +28,8 @@ void set_thread_count(int threads) {
 
 int available_threads() { return inside_task ? 1 : thread_count(); }
 
-void parallel_for(Index count, FunctionRef<void(Index)> task) {
-  if (count <= 1 || available_threads() == 1) {
+void parallel_for(Index count, FunctionRef<void(Index)> task, bool worth_threads) {
+  if (count <= 1 || !worth_threads || available_threads() == 1) {
     for (Index i = 0; i < count; ++i) task(i);
     return;
   }

@@ -20,8 +20,8 @@ void set_thread_count(int threads);
 int available_threads();
 
 /// Runs task(0) … task(count − 1), starting them in that order. After an exception no more are started, and
-/// the exception of the lowest task reaches the caller.
-void parallel_for(Index count, FunctionRef<void(Index)> task);
+/// the exception of the lowest task reaches the caller. Work too small to be worth threads can say so.
+void parallel_for(Index count, FunctionRef<void(Index)> task, bool worth_threads = true);
 
 /// Covers [0, count) with a range per thread, each starting at a multiple of `grain`: the least work that is
 /// worth a thread.

@@ -1,0 +1,32 @@
+#include "kernels/cpu/cpu.hpp"
+
+namespace gyre::kernels::GYRE_ISA {
+
+// Data only, so that reading it runs no instruction that the CPU may lack.
+extern const Backend backend;
+constinit const Backend backend{
+    .name = GYRE_ISA_NAME,
+    .device = Device::cpu,
+#ifdef GYRE_NATIVE_BF16
+    .native_bf16 = true,
+#endif
+    .gemm = gemm,
+    .packed_bytes = packed_bytes,
+    .pack_right = pack_right,
+    .map = map,
+    .reduce = reduce,
+    .layer_norm = layer_norm,
+    .layer_norm_backward = layer_norm_backward,
+    .rope = rope,
+    .attention = attention,
+    .attention_backward = attention_backward,
+    .embedding = embedding,
+    .embedding_backward = embedding_backward,
+    .cross_entropy = cross_entropy,
+    .dropout = dropout,
+    .adam = adam,
+    .newton_schulz = newton_schulz,
+    .spin_multipliers = spin_multipliers,
+};
+
+}  // namespace gyre::kernels::GYRE_ISA

@@ -1,0 +1,101 @@
+#include <cmath>
+
+#include "core/parallel.hpp"
+#include "kernels/cpu/cpu.hpp"
+#include "kernels/cpu/math.hpp"
+#include "kernels/cpu/runs.hpp"
+
+namespace gyre::kernels::GYRE_ISA {
+namespace {
+
+void map_run(const Map& op, float* out, const float* a, const float* b, Index size) {
+  const auto unary = [&](const auto& formula) {
+    for_each_vector(size, [&](Index i, auto extent) { store(out + i, formula(load(a + i, extent)), extent); });
+  };
+  const auto binary = [&](const auto& formula) {
+    for_each_vector(size, [&](Index i, auto extent) {
+      store(out + i, formula(load(a + i, extent), load(b + i, extent)), extent);
+    });
+  };
+  const Vec alpha = splat(op.alpha), beta = splat(op.beta);
+  switch (op.op) {
+    case MapOp::fill: return unary([=](Vec) { return alpha; });
+    case MapOp::scale: return unary([=](Vec x) { return alpha * x; });
+    case MapOp::combine: return binary([=](Vec x, Vec y) { return alpha * x + beta * y; });
+    case MapOp::multiply: return binary([=](Vec x, Vec y) { return alpha * x * y; });
+    case MapOp::divide: return binary([=](Vec x, Vec y) { return alpha * x / y; });
+    case MapOp::clamp: return unary([=](Vec x) { return min(beta, max(alpha, x)); });
+    case MapOp::exp: return unary([](Vec x) { return exp(x); });
+    case MapOp::log: return unary([](Vec x) { return each_lane(x, logf); });
+    case MapOp::sqrt: return unary([](Vec x) { return sqrt(x); });
+    case MapOp::tanh: return unary([](Vec x) { return each_lane(x, tanhf); });
+    case MapOp::gelu: return unary([](Vec x) { return gelu(x).value; });
+    case MapOp::gelu_backward: return binary([](Vec x, Vec dy) { return dy * gelu(x).slope; });
+    case MapOp::tanh_backward: return binary([](Vec y, Vec dy) { return dy * (1 - y * y); });
+    case MapOp::relu_backward: return binary([](Vec x, Vec dy) { return x > 0 ? dy : Vec{}; });
+  }
+}
+
+}  // namespace
+
+void map(const Map& op) {
+  if (op.out.size() == 0) return;
+  View out = op.out, a = op.a.broadcast_to(out), b = op.b.broadcast_to(out);
+  lengthen_rows({&out, &a, &b});
+  const bool in_place = holds_plain_runs(out) && !op.accumulate;
+  const bool is_copy = op.op == MapOp::scale && op.alpha == 1 && !in_place;
+  const Index runs_per_row = ceil_div(out.cols, run_length);
+  const Index grain = row_grain(std::min(out.cols, run_length));
+  parallel_ranges(out.count * out.rows * runs_per_row, grain, [&](Index first, Index last) {
+    RunBuffer a_buffer, b_buffer, out_buffer;
+    Run run{first / runs_per_row / out.rows, first / runs_per_row % out.rows,
+            first % runs_per_row * run_length};
+    for (Index i = first; i < last; ++i) {
+      run.size = std::min(run_length, out.cols - run.col);
+      const float* a_run = read_run(a, run, a_buffer);
+      float* result = in_place ? out.at<float>(run.matrix, run.row, run.col) : out_buffer.values;
+      if (!is_copy) map_run(op, result, a_run, read_run(b, run, b_buffer), run.size);
+      if (!in_place) write_run(out, run, is_copy ? a_run : result, op.accumulate);
+      if ((run.col += run_length) < out.cols) continue;
+      run = run.row + 1 < out.rows ? Run{run.matrix, run.row + 1} : Run{run.matrix + 1};
+    }
+  });
+}
+
+void dropout(const Dropout& op) {
+  const float kept = 1 / (1 - op.rate);
+  parallel_ranges(op.x.cols, streaming_grain / 4, [&](Index first, Index last) {
+    RunBuffer buffer;
+    for (Index col = first; col < last; col += run_length) {
+      const Run run{0, 0, col, std::min(run_length, last - col)};
+      const float* x = read_run(op.x, run, buffer);
+      for (Index i = 0; i < run.size; ++i) {
+        // A mask, because a branch on a random draw is mispredicted.
+        const std::uint32_t mask = -std::uint32_t{op.random.uniform(op.first_draw + col + i) >= op.rate};
+        buffer.values[i] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(x[i] * kept) & mask);
+      }
+      write_run(op.out, run, buffer.values, false);
+    }
+  });
+}
+
+void adam(const Adam& op) {
+  const auto constant = [](double value) { return splat(static_cast<float>(value)); };
+  const Vec beta1 = constant(op.beta1), rest1 = constant(1 - op.beta1);
+  const Vec beta2 = constant(op.beta2), rest2 = constant(1 - op.beta2);
+  const Vec correction1 = constant(1 / (1 - std::pow(op.beta1, static_cast<double>(op.step))));
+  const Vec correction2 = constant(1 / (1 - std::pow(op.beta2, static_cast<double>(op.step))));
+  parallel_ranges(op.size, streaming_grain, [&](Index first, Index last) {
+    for_each_vector(last - first, [&](Index offset, auto extent) {
+      const Index i = first + offset;
+      const Vec gradient = load(op.gradient + i, extent);
+      const Vec mean = beta1 * load(op.mean + i, extent) + rest1 * gradient;
+      const Vec square = beta2 * load(op.square + i, extent) + rest2 * gradient * gradient;
+      store(op.mean + i, mean, extent);
+      store(op.square + i, square, extent);
+      store(op.direction + i, correction1 * mean / (sqrt(correction2 * square) + op.epsilon), extent);
+    });
+  });
+}
+
+}  // namespace gyre::kernels::GYRE_ISA

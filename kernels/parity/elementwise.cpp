@@ -1,0 +1,117 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+
+#include "kernels/parity/parity.hpp"
+
+namespace gyre::kernels::parity {
+namespace {
+
+struct Extent {
+  Index count, rows, cols;
+
+  /// Sets each axis to 1 whose bit is on in the low three of `axes`.
+  OperandSpec collapsed(std::uint64_t axes, DType dtype, Layout layout) const {
+    return {axes & 1U ? 1 : rows, axes & 2U ? 1 : cols, dtype, layout, axes & 4U ? 1 : count};
+  }
+  std::string text() const { return fmt::format("{}x{}x{}", count, rows, cols); }
+};
+
+constexpr std::array<Extent, 9> extents{{{1, 0, 5},
+                                         {1, 1, 1},
+                                         {1, 9, 1},
+                                         {2, 3, 7},
+                                         {1, 2, 16},
+                                         {3, 17, 33},
+                                         {1, 2, 1031},
+                                         {2, 300, 5},
+                                         {1, 130, 520}}};
+
+/// Seeded choices of dtype and layout.
+struct Choices {
+  Random random;
+  DType precision;
+
+  DType dtype(Index draw) const { return random.below(3, draw) == 0 ? DType::f32 : precision; }
+  Layout layout(Index draw) const {
+    return static_cast<Layout>(random.below(3, random.below(2, 9) == 0 ? 8 : draw));
+  }
+  std::uint64_t broadcast(Index draw) const { return random.below(2, draw) == 0 ? 0 : random.bits(draw + 20); }
+};
+
+Case map_case(MapOp op, const Extent& extent, const Choices& choose) {
+  const auto call = [=](const Backend& backend, Operands& operands) {
+    OperandSpec a = extent.collapsed(choose.broadcast(0), choose.dtype(1), choose.layout(2));
+    OperandSpec b = extent.collapsed(choose.broadcast(3), choose.dtype(4), choose.layout(5));
+    a.deviation = op == MapOp::gelu || op == MapOp::gelu_backward ? 3 : 1;
+    if (op == MapOp::log || op == MapOp::sqrt) a.mean = 8;
+    if (op == MapOp::divide) b.mean = 8;
+    const View out = operands.output(extent.collapsed(0, choose.precision, choose.layout(6)));
+    const bool in_place = a.mean == 0 && choose.random.below(4, 7) == 0;
+    const float alpha = op == MapOp::scale && choose.random.below(2, 11) == 0 ? 1 : -0.5F;
+    backend.map({op, out, in_place ? out : operands.input(a), operands.input(b), alpha, 1.25F,
+                 choose.random.below(3, 10) == 0});
+  };
+  return {"map", choose.precision, fmt::format("op {} on {}", static_cast<int>(op), extent.text()),
+          storage_tolerance(choose.precision), call};
+}
+
+Case reduce_case(ReduceOp op, const Extent& extent, std::uint64_t axes, const Choices& choose) {
+  const DType out_dtype = choose.dtype(0);
+  const auto call = [=](const Backend& backend, Operands& operands) {
+    OperandSpec a = extent.collapsed(0, choose.precision, choose.layout(1));
+    a.mean = op == ReduceOp::max ? -10 : 1;
+    if (op == ReduceOp::norm && choose.random.below(2, 7) == 0)
+      a.deviation = 1e30F;  // Its squares overflow f32.
+    OperandSpec b = extent.collapsed(choose.broadcast(2), choose.dtype(3), choose.layout(4));
+    b.mean = 2;
+    backend.reduce({op, operands.output(extent.collapsed(axes, out_dtype, choose.layout(5))), operands.input(a),
+                    op == ReduceOp::dot ? operands.input(b) : View{}, 0.5F, choose.random.below(3, 6) == 0});
+  };
+  return {"reduce", choose.precision,
+          fmt::format("op {} on {}, axes {:03b}", static_cast<int>(op), extent.text(), axes),
+          storage_tolerance(out_dtype), call};
+}
+
+Case dropout_case(Index size, DType dtype) {
+  return {"dropout", dtype, fmt::format("{} elements", size), storage_tolerance(dtype),
+          [=](const Backend& backend, Operands& operands) {
+            backend.dropout(
+                {operands.output({1, size, dtype}), operands.input({1, size, dtype}), 0.3F, Random(5), 11});
+          }};
+}
+
+Case adam_case(Index size, Index step) {
+  const auto call = [=](const Backend& backend, Operands& operands) {
+    float* squares = operands.output({.rows = 1, .cols = size, .mean = 8}).at<float>(0, 0);
+    backend.adam({operands.output_row(size), operands.output_row(size), squares, operands.input_row(size), size,
+                  0.9, 0.95, 0.01F, step});
+  };
+  return {"adam", DType::f32, fmt::format("{} elements, step {}", size, step), storage_tolerance(DType::f32),
+          call};
+}
+
+}  // namespace
+
+void add_elementwise_cases(std::vector<Case>& cases) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    const auto choices = [&] { return Choices{Random(cases.size()), precision}; };
+    for (const Extent& extent : extents) {
+      const bool large = extent.rows * extent.cols > 10'000;
+      for (int op = 0; op <= static_cast<int>(MapOp::relu_backward); op += large ? 5 : 1) {
+        cases.push_back(map_case(static_cast<MapOp>(op), extent, choices()));
+      }
+      for (const ReduceOp op : {ReduceOp::sum, ReduceOp::dot, ReduceOp::norm, ReduceOp::max}) {
+        for (std::uint64_t axes = 1; axes < (large ? 3 : 8); ++axes)
+          cases.push_back(reduce_case(op, extent, axes, choices()));
+      }
+    }
+    for (const Index size : {0, 1, 15, 16, 17, 70'001}) {
+      cases.push_back(dropout_case(size, precision));
+      cases.push_back(adam_case(size, precision == DType::f32 ? 1 : 40));
+    }
+  }
+}
+
+}  // namespace gyre::kernels::parity

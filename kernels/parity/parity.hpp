@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.hpp"
+#include "kernels/parity/operands.hpp"
+
+// One seeded table of cases for every kernel, which `gyre parity` and the tests run on every backend.
+
+namespace gyre::kernels::parity {
+
+struct Case {
+  std::string kernel;
+  /// The lowest precision that it computes or stores in.
+  DType precision;
+  std::string description;
+  /// On the largest error of an output, over that output's largest element or 1.
+  double tolerance;
+  /// Makes the operands, and calls the kernel.
+  std::function<void(const Backend&, Operands&)> call;
+};
+
+std::vector<Case> all_cases();
+
+/// The case's outputs. Throws Error if the kernel wrote anywhere else.
+std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend);
+
+/// How a backend did on one kernel in one precision: the case that came nearest to its tolerance.
+struct Finding {
+  std::string backend, kernel;
+  DType precision;
+  Index cases = 0;
+  std::string worst_case;
+  double error = 0, tolerance = 1;
+
+  bool passed() const { return error <= tolerance; }
+};
+
+/// Compares each backend with the reference.
+std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends);
+
+// The table's parts.
+void add_gemm_cases(std::vector<Case>& cases);
+void add_elementwise_cases(std::vector<Case>& cases);
+void add_layer_cases(std::vector<Case>& cases);
+
+/// For a result of a few f32 operations, stored in this dtype: rounding to bf16 may tip either way.
+inline double storage_tolerance(DType dtype) { return dtype == DType::bf16 ? 0x1p-7 : 2e-6; }
+
+}  // namespace gyre::kernels::parity
