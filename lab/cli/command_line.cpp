@@ -1,0 +1,155 @@
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "kernels/backend.hpp"
+#include "lab/cli/command.hpp"
+#include "lab/support/machine.hpp"
+#include "lab/support/terminal.hpp"
+
+namespace gyre::lab {
+namespace {
+
+using Form = Option::Form;
+
+constexpr int failed = 1, bad_input = 2;
+
+/// They replace any of the command's own with the same name.
+void add_common_options(Command& command) {
+  const auto add = [&](Option option) {
+    option.group = "Common";
+    std::erase_if(command.options, [&](const Option& own) { return own.name == option.name; });
+    command.options.push_back(std::move(option));
+  };
+  if (command.computes) {
+    add({"precision", "auto|f32|bf16", "of the products; auto is bf16 where the hardware has it", "auto"});
+    add({"device", "cpu|cuda", "where to compute", "cpu"});
+    add({"threads", "N", "results do not depend on it", std::to_string(thread_count())});
+  }
+  add({.name = "json", .help = "print the result as one JSON object", .form = Form::toggle});
+}
+
+bool is_positional(const Option& option) {
+  return option.form == Form::positional || option.form == Form::positionals;
+}
+
+std::string help_of(const Command& command) {
+  constexpr std::size_t column = 30;
+  std::string usage = "gyre " + command.name, list, group;
+  for (const Option& option : command.options) {
+    std::string left = option.placeholder;
+    if (is_positional(option)) {
+      usage += " " + left;
+    } else if (option.form == Form::toggle) {
+      left = (option.fallback == "true" ? "--[no-]" : "--") + option.name;
+    } else {
+      left = fmt::format("--{} {}", option.name, option.placeholder);
+    }
+    if (option.group != group) list += fmt::format("\n{}:\n", group = option.group);
+    if (left.size() >= column) left += "\n" + std::string(column + 2, ' ');
+    const bool shows_default = !option.fallback.empty() && option.fallback != "false";
+    list += fmt::format("  {:<{}}{}{}\n", left, column, option.help,
+                        shows_default ? " [" + option.fallback + "]" : "");
+  }
+  return fmt::format("{}\n\nUsage: {} [OPTIONS]\n{}", command.summary, usage, list);
+}
+
+std::string help_of(const std::vector<Command>& commands) {
+  std::string help =
+      "Gyre: a transformer lab for the Muon family of optimizers.\n\nUsage: gyre COMMAND [OPTIONS]\n\n";
+  for (const Command& command : commands) help += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  return help + "\n`gyre COMMAND --help` lists a command's options, and `gyre --version` gives the version.\n";
+}
+
+void declare(CLI::App& parser, const Option& option, Arguments::Values& given) {
+  const std::string& name = option.name;
+  if (option.form == Form::toggle) {
+    parser.add_flag_function(fmt::format("--{0},!--no-{0}", name), [&given, name](std::int64_t votes) {
+      given[name] = {votes > 0 ? "true" : "false"};
+    });
+    return;
+  }
+  CLI::Option* declared = parser.add_option(is_positional(option) ? name : "--" + name,
+                                            [&given, name](const CLI::results_t& values) {
+                                              given[name] = values;
+                                              return true;
+                                            });
+  declared->required(is_positional(option));
+  if (option.form == Form::value) declared->take_last();
+  if (option.form == Form::pair) declared->expected(1, 2)->allow_extra_args();
+  if (option.form == Form::positionals) declared->expected(1, -1)->allow_extra_args();
+}
+
+int run(Command command, int count, const char* const* words) {
+  add_common_options(command);
+  Arguments::Values given;
+  CLI::App parser;
+  for (const Option& option : command.options) declare(parser, option, given);
+  try {
+    parser.parse(count, words);
+  } catch (const CLI::CallForHelp&) {
+    print(help_of(command));
+    return 0;
+  } catch (const CLI::ParseError& fault) {
+    refuse("{}; see `gyre {} --help`", fault.what(), command.name);
+  }
+
+  const Arguments arguments(command.options, given);
+  if (command.computes) {
+    kernels::on(arguments.device());  // Refuses a bad GYRE_ISA before any work.
+    arguments.precision();
+    set_thread_count(parse_threads(arguments.text("threads")));
+  }
+  const Outcome outcome = command.run(arguments);
+  print(arguments.is_on("json") || outcome.wants_json ? outcome.json.text() + "\n" : outcome.text);
+  return outcome.exit_status;
+}
+
+int dispatch(const std::vector<Command>& commands, int count, const char* const* words) {
+  if (count < 2) {
+    tell(help_of(commands));
+    return bad_input;
+  }
+  const std::string_view first = words[1];
+  if (first == "--help" || first == "-h" || first == "help" || first == "--version") {
+    print(first == "--version" ? "gyre " GYRE_VERSION "\n" : help_of(commands));
+    return 0;
+  }
+  const auto command = std::ranges::find(commands, first, &Command::name);
+  require(command != commands.end(), "unknown command '{}'; see `gyre --help`", first);
+  return run(*command, count - 1, words + 1);
+}
+
+int complain(std::string message, int exit_status) {
+  std::ranges::replace(message, '\n', ' ');
+  tell("gyre: " + message);
+  return exit_status;
+}
+
+}  // namespace
+
+int run_command_line(const std::vector<Command>& commands, int count, const char* const* words) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit then fails as on a full disk.
+  try {
+    return dispatch(commands, count, words);
+  } catch (const InputError& fault) {
+    return complain(fault.what(), bad_input);
+  } catch (const std::bad_alloc&) {
+    return complain("out of memory", failed);
+  } catch (const std::exception& fault) {
+    return complain(fault.what(), failed);
+  }
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
+  }
+}
+
+}  // namespace gyre::lab

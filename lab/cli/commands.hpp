@@ -1,0 +1,18 @@
+#pragma once
+
+#include "lab/cli/command.hpp"
+
+namespace gyre::lab {
+
+// run_commands.cpp
+Command demo_command();
+Command train_command();
+Command report_command();
+
+// model_commands.cpp
+Command eval_command();
+Command sample_command();
+Command inspect_command();
+Command polar_command();
+
+}  // namespace gyre::lab

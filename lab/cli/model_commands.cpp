@@ -1,0 +1,194 @@
+#include <cmath>
+
+#include "core/error.hpp"
+#include "lab/cli/commands.hpp"
+#include "lab/run/evaluation.hpp"
+#include "lab/support/machine.hpp"
+#include "lab/support/terminal.hpp"
+#include "lab/tools/polar_file.hpp"
+#include "lab/tools/sample.hpp"
+#include "optim/diagnostics.hpp"
+
+namespace gyre::lab {
+namespace {
+
+Option positional(const char* name, const char* help) {
+  return {.name = name, .placeholder = name, .help = help, .form = Option::Form::positional};
+}
+
+Option model_option() { return positional("MODEL", "a run's folder, or a checkpoint"); }
+
+Outcome run_eval(const Arguments& arguments) {
+  const SavedModel saved(arguments.text("MODEL"));
+  const TransformerConfig& config = saved.state().settings.model;
+  const Index context = arguments.has("context") ? arguments.integer("context", 1) : config.context;
+  require(context <= config.context || config.positions == Positions::rope,
+          "context must be at most {}, the positions that this model has learned, got {}", config.context,
+          context);
+  DataSettings data = saved.state().settings.data;
+  data.encoding = arguments.text("encoding");
+  const std::string source = arguments.text("data");
+  const Tokens tokens = saved.state().vocabulary.encode(read_source(source, data), source);
+  require_window(tokens, context, source + " is too short: it");
+  const Sharding sharding = Sharding::of(tokens.whole_windows(context), context, config.width);
+  require_memory(activation_bytes(config, sharding, context, arguments.precision(), Passes::forward),
+                 fmt::format("a context of {}", context));
+
+  const Score result = score(saved.model(), tokens, context, arguments.precision());
+  if (!std::isfinite(result.nll)) throw Diverged("the model's loss is not finite");
+  const double bits = result.nll / std::log(2), perplexity = std::exp(result.nll);
+  return {JsonObject()
+              .add("nll", result.nll)
+              .add("tokens", result.tokens)
+              .add("context", context)
+              .add("bits_per_token", bits)
+              .add("perplexity", perplexity),
+          fmt::format("NLL {:.4f} over {} tokens: {:.4f} bits per token, perplexity {:.3f}\n", result.nll,
+                      format_count(result.tokens), bits, perplexity)};
+}
+
+Outcome run_sample(const Arguments& arguments) {
+  const SampleOptions options{.tokens = arguments.integer("tokens", 0),
+                              .temperature = arguments.number("temperature"),
+                              .top_k = arguments.integer("top-k", 0),
+                              .seed = arguments.integer("seed", 0),
+                              .precision = arguments.precision()};
+  require(options.temperature >= 0, "temperature must be at least 0, got {}", options.temperature);
+  const SavedModel saved(arguments.text("MODEL"));
+  const std::string prompt = arguments.has("prompt") ? arguments.text("prompt") : "";
+  const std::vector<std::int32_t> ids = encode_prompt(prompt, saved.state());
+  const Transformer model = saved.model();
+
+  const bool streams = !arguments.is_on("json");
+  if (streams) print(prompt);
+  std::string completion;
+  generate(model, ids, options, [&](std::int32_t id) {
+    const std::string piece = saved.state().vocabulary.decode(id);
+    completion += piece;
+    if (streams) print(piece);
+  });
+  return {
+      JsonObject().add("text", prompt + completion).add("completion", completion).add("tokens", options.tokens),
+      "\n"};
+}
+
+/// A fused qkv's matrices are its heads.
+std::string label_of(const optim::Spectrum& spectrum, Index heads) {
+  if (!spectrum.parameter.ends_with("qkv.weight")) return spectrum.parameter;
+  return fmt::format("{} {}{}", spectrum.parameter, "qkv"[spectrum.matrix / heads], spectrum.matrix % heads);
+}
+
+Outcome run_inspect(const Arguments& arguments) {
+  const SavedModel saved(arguments.text("MODEL"));
+  const Transformer model = saved.model();
+  const Index heads = model.config().heads;
+
+  Table spectra{{"matrix", "shape", "largest", "smallest", "stable rank", "effective rank", "orthonormality"}};
+  std::vector<JsonObject> matrices;
+  for (const Parameter& parameter : model.parameters().all()) {
+    if (parameter.value.shape().rank() < 2) continue;
+    for (const optim::Spectrum& spectrum : optim::spectra(parameter)) {
+      spectra.push_back({label_of(spectrum, heads), fmt::format("{}x{}", spectrum.rows, spectrum.cols),
+                         fmt::format("{:.4f}", spectrum.largest), fmt::format("{:.4f}", spectrum.smallest),
+                         fmt::format("{:.1f}", spectrum.stable_rank),
+                         fmt::format("{:.1f}", spectrum.effective_rank),
+                         fmt::format("{:.1e}", spectrum.orthonormality_error)});
+      matrices.push_back(JsonObject()
+                             .add("name", parameter.name)
+                             .add("index", spectrum.matrix)
+                             .add("role", name_of(parameter.role))
+                             .add("rows", spectrum.rows)
+                             .add("cols", spectrum.cols)
+                             .add("spectral_max", spectrum.largest)
+                             .add("spectral_min", spectrum.smallest)
+                             .add("stable_rank", spectrum.stable_rank)
+                             .add("effective_rank", spectrum.effective_rank)
+                             .add("orthonormality_error", spectrum.orthonormality_error));
+    }
+  }
+
+  Table bounds{{"attention logit bound"}};
+  for (Index head = 0; head < heads; ++head) bounds[0].push_back(fmt::format("head {}", head));
+  std::vector<JsonObject> head_bounds;
+  const std::vector<std::vector<double>> blocks = attention_logit_bounds(model);
+  for (Index block = 0; block < std::ssize(blocks); ++block) {
+    bounds.push_back({fmt::format("block {}", block)});
+    for (Index head = 0; head < heads; ++head) {
+      bounds.back().push_back(fmt::format("{:.2f}", blocks[block][head]));
+      head_bounds.push_back(
+          JsonObject().add("block", block).add("head", head).add("logit_bound", blocks[block][head]));
+    }
+  }
+
+  const double parameters = model.config().parameter_count(), output_bound = output_logit_bound(model);
+  return {JsonObject()
+              .add("step", saved.state().step)
+              .add("parameters", parameters)
+              .add("matrices", matrices)
+              .add("heads", head_bounds)
+              .add("output_logit_bound", output_bound),
+          fmt::format("{} parameters, after {} steps of {}\n\n{}\n{}\noutput logit bound {:.2f}\n",
+                      format_count(std::llround(parameters)), saved.state().step,
+                      saved.state().settings.optimizer.optimizer, format_table(spectra), format_table(bounds),
+                      output_bound)};
+}
+
+Outcome run_polar(const Arguments& arguments) {
+  PolarOptions options{.schedule = static_cast<optim::NsSchedule>(arguments.choice("method")),
+                       .steps = static_cast<int>(arguments.integer("ns-steps", 1, optim::max_ns_steps)),
+                       .precision = arguments.precision()};
+  if (arguments.text("method") == "exact") options.schedule.reset();
+  require(options.schedule || !arguments.has("ns-steps"), "ns-steps would have no effect with --method exact");
+  const std::string output = arguments.text("OUT");
+  const PolarCounts counts = polar_file(arguments.text("IN"), output, options);
+  return {JsonObject()
+              .add("out", output)
+              .add("method", arguments.text("method"))
+              .add("matrices", counts.matrices)
+              .add("tensors", counts.tensors)
+              .add("copied", counts.copied),
+          fmt::format("{}: orthogonalised {} matrices in {} tensors, and copied {} other tensors\n", output,
+                      counts.matrices, counts.tensors, counts.copied)};
+}
+
+}  // namespace
+
+Command eval_command() {
+  return {"eval",
+          "Measure a model's loss on a text",
+          {model_option(),
+           {"data", "FILE", "the text, scored in whole windows that do not overlap"},
+           {"context", "N", "tokens in a window, instead of the model's own"},
+           {"encoding", "NAME", "of a text with no byte order mark", default_encoding}},
+          run_eval};
+}
+
+Command sample_command() {
+  const SampleOptions defaults;
+  return {
+      "sample",
+      "Generate text from a model",
+      {model_option(),
+       {"prompt", "TEXT", "the text to continue, instead of a new line"},
+       {"tokens", "N", "how many to generate", std::to_string(defaults.tokens)},
+       {"temperature", "X", "0 always takes the likeliest token", fmt::format("{}", defaults.temperature)},
+       {"top-k", "N", "draw from only this many of the likeliest; 0 for all", std::to_string(defaults.top_k)},
+       {"seed", "N", "for the draws", std::to_string(defaults.seed)}},
+      run_sample};
+}
+
+Command inspect_command() {
+  return {"inspect", "List each matrix's spectrum and each head's logit bound", {model_option()}, run_inspect};
+}
+
+Command polar_command() {
+  return {"polar",
+          "Orthogonalise every matrix of a safetensors file",
+          {positional("IN", "a tensor's last two axes are its matrix, and the others a batch"),
+           positional("OUT", "gets the same names, dtypes and metadata"),
+           {"method", "jordan|polar-express|exact", "Newton-Schulz coefficients, or the SVD", "jordan"},
+           {"ns-steps", "N", "Newton-Schulz steps", std::to_string(PolarOptions().steps)}},
+          run_polar};
+}
+
+}  // namespace gyre::lab

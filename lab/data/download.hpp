@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "core/file.hpp"
+
+namespace gyre::lab {
+
+/// In hexadecimal.
+std::string sha256(std::string_view bytes);
+
+/// A file that is known by its contents.
+struct PublishedFile {
+  std::string name;
+  std::string url;
+  std::string sha256;
+};
+
+/// GYRE_DATA, or else ~/.cache/gyre.
+Path data_folder();
+
+/// The file's bytes from a folder, where it is first downloaded if missing. Refuses bytes with another hash,
+/// and keeps no download that failed.
+std::string fetch(const PublishedFile& file, const Path& folder);
+
+}  // namespace gyre::lab

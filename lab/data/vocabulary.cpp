@@ -1,0 +1,102 @@
+#include "lab/data/vocabulary.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.hpp"
+#include "lab/data/text.hpp"
+
+namespace gyre::lab {
+namespace {
+
+constexpr char32_t code_points = 0x110000;
+
+}  // namespace
+
+Tokens::Tokens(Index vocabulary, Index capacity) {
+  if (vocabulary > 1 << 8) ids_.emplace<std::vector<std::uint16_t>>();
+  if (vocabulary > 1 << 16) ids_.emplace<std::vector<std::int32_t>>();
+  std::visit([&](auto& ids) { ids.reserve(capacity); }, ids_);
+}
+
+Index Tokens::size() const {
+  return std::visit([](const auto& ids) { return std::ssize(ids); }, ids_);
+}
+
+void Tokens::push_back(std::int32_t id) {
+  std::visit([&](auto& ids) { ids.push_back(id); }, ids_);
+}
+
+Tokens Tokens::split_off(Index first) {
+  Tokens tail;
+  std::visit(
+      [&](auto& ids) {
+        tail.ids_ = std::vector(ids.begin() + first, ids.end());
+        ids.resize(first);
+      },
+      ids_);
+  return tail;
+}
+
+Tensor Tokens::windows(std::span<const Index> starts, Index length, Index shift) const {
+  Tensor result = Tensor::empty({std::ssize(starts), length}, DType::i32);
+  auto next = result.span<std::int32_t>().begin();
+  for (const Index start : starts) {
+    require(start + shift >= 0 && start + shift + length <= size(),
+            "a window of {} from {} does not fit in {} tokens", length, start + shift, size());
+    std::visit([&](const auto& ids) { next = std::copy_n(ids.begin() + start + shift, length, next); }, ids_);
+  }
+  return result;
+}
+
+Vocabulary::Vocabulary(Tokenizer tokenizer, std::initializer_list<std::string_view> texts)
+    : tokenizer_(tokenizer) {
+  if (tokenizer == Tokenizer::bytes) {
+    symbols_.resize(256);
+    std::iota(symbols_.begin(), symbols_.end(), 0);
+    return;
+  }
+  std::vector<bool> seen(code_points);
+  for (const std::string_view text : texts) {
+    for_each_character(text, [&](char32_t character) { seen[character] = true; });
+  }
+  for (char32_t character = 0; character < code_points; ++character) {
+    if (seen[character]) symbols_.push_back(character);
+  }
+}
+
+std::string Vocabulary::characters() const {
+  std::string text;
+  if (tokenizer_ == Tokenizer::bytes) return text;
+  for (const char32_t symbol : symbols_) append_character(text, symbol);
+  return text;
+}
+
+Tokens Vocabulary::encode(std::string_view text, std::string_view source) const {
+  Tokens tokens(size(), std::ssize(text));
+  if (tokenizer_ == Tokenizer::bytes) {
+    for (const unsigned char byte : text) tokens.push_back(byte);
+    return tokens;
+  }
+  std::vector<std::int32_t> ids(symbols_.empty() ? 0 : symbols_.back() + 1, -1);
+  for (std::int32_t id = 0; id < size(); ++id) ids[symbols_[id]] = id;
+  for_each_character(text, [&](char32_t character) {
+    if (character >= ids.size() || ids[character] < 0) {
+      refuse("{} holds {}, which is not in the model's vocabulary", source, describe(character));
+    }
+    tokens.push_back(ids[character]);
+  });
+  return tokens;
+}
+
+std::string Vocabulary::decode(std::int32_t id) const {
+  std::string text;
+  if (tokenizer_ == Tokenizer::bytes) {
+    text += static_cast<char>(id);
+  } else {
+    append_character(text, symbols_.at(id));
+  }
+  return text;
+}
+
+}  // namespace gyre::lab

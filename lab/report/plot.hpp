@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gyre::lab {
+
+struct Curve {
+  /// As "#RRGGBB".
+  std::string colour;
+  bool dashed = false;
+  std::vector<std::pair<double, double>> points;
+};
+
+/// An svg element of curves against the step, drawn by gnuplot; nothing if that is missing or fails. Only
+/// numbers and colours reach gnuplot, so no name can become one of its commands.
+std::optional<std::string> plot_svg(const std::vector<Curve>& curves, bool log_scale);
+
+}  // namespace gyre::lab

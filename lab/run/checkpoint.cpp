@@ -1,0 +1,149 @@
+#include "lab/run/checkpoint.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/error.hpp"
+#include "lab/run/config_file.hpp"
+#include "lab/run/folder.hpp"
+#include "lab/support/finite.hpp"
+#include "lab/support/machine.hpp"
+#include "lab/support/values.hpp"
+
+namespace gyre::lab {
+namespace {
+
+constexpr const char* version_key = "gyre_format_version";
+constexpr const char* format_version = "1";
+constexpr std::string_view optimizer_prefix = "optim.";
+
+Path file_of(const Path& model) {
+  if (!is_directory(model)) return model;
+  require(exists(model / checkpoint_name), "{} holds no {}", model.string(), checkpoint_name);
+  return model / checkpoint_name;
+}
+
+RunState parse_state(const safetensors::Metadata& metadata) {
+  const auto field = [&](const char* key) {
+    require(metadata.contains(key), "its metadata lacks {}", key);
+    return metadata.at(key);
+  };
+  require(field(version_key) == format_version, "its format version is {}, and this Gyre reads version {}",
+          field(version_key), format_version);
+  RunSettings settings = resolve(parse_config(field("config"), "its config"));
+  const Vocabulary vocabulary(settings.data.tokenizer, {field("vocabulary")});
+  settings.model.vocabulary = vocabulary.size();
+  return {settings, vocabulary, field("data_fingerprint"),
+          parse_integer("its step", field("step"), 0, settings.schedule.steps),
+          parse_number("its loss_sum", field("loss_sum"))};
+}
+
+}  // namespace
+
+void save_checkpoint(const Path& path, const RunState& state, const Transformer& model,
+                     const optim::Optimizer& optimizer) {
+  require_finite_weights(model, state.step);
+  std::map<std::string, Tensor> tensors;
+  for (const Parameter& parameter : model.parameters().all()) tensors[parameter.name] = parameter.value;
+  for (const auto& [key, buffer] : optimizer.state()) tensors[std::string(optimizer_prefix) + key] = buffer;
+  safetensors::write(path, tensors,
+                     {{version_key, format_version},
+                      {"config", format_config(state.settings)},
+                      {"vocabulary", state.vocabulary.characters()},
+                      {"data_fingerprint", state.data_fingerprint},
+                      {"step", std::to_string(state.step)},
+                      {"loss_sum", fmt::format("{}", state.loss_sum)}});
+}
+
+void require_finite_weights(const Transformer& model, Index step) {
+  for (const Parameter& parameter : model.parameters().all()) {
+    if (!is_finite(parameter.value))
+      throw Diverged(fmt::format("step {}: weight {} is not finite", step, parameter.name));
+  }
+}
+
+SavedModel::SavedModel(const Path& path) : file_(file_of(path)) {
+  if (!file_.metadata().contains(version_key)) return;
+  try {
+    state_ = parse_state(file_.metadata());
+  } catch (const InputError& fault) {
+    refuse("cannot use the checkpoint {}: {}", file_.path().string(), fault.what());
+  }
+}
+
+const RunState& SavedModel::state() const {
+  require(is_checkpoint(),
+          "{} is no Gyre checkpoint: it has no configuration or vocabulary; `gyre train --init FILE --steps 0` "
+          "makes one",
+          file_.path().string());
+  return *state_;
+}
+
+Given SavedModel::inherited_settings() const {
+  Given inherited;
+  if (is_checkpoint()) {
+    const Given saved = recorded_values(state_->settings);
+    for (const char* name : {"tokenizer", "alphabet", "layers", "heads", "width", "context", "positions"}) {
+      inherited[name] = saved.at(name);
+    }
+    return inherited;
+  }
+  const auto matrix = [&](const std::string& name) {
+    const safetensors::Entry* entry = file_.find(name);
+    return entry != nullptr && entry->shape.rank() == 2 ? entry : nullptr;
+  };
+  Index layers = 0;
+  while (matrix(fmt::format("blocks.{}.attn.qkv.weight", layers)) != nullptr) ++layers;
+  if (layers > 0) inherited["layers"] = std::to_string(layers);
+  if (const auto* table = matrix("embed.weight")) inherited["width"] = std::to_string(table->shape[1]);
+  if (const auto* table = matrix("positions.weight")) {
+    inherited["positions"] = "learned";
+    inherited["context"] = std::to_string(table->shape[0]);
+  }
+  return inherited;
+}
+
+Transformer SavedModel::model() const {
+  const TransformerConfig& config = state().settings.model;
+  // The weights, their gradients, a packed copy, and RoPE's table.
+  require_memory(
+      sizeof(float) * (3 * config.parameter_count() + 1.0 * config.context * config.width / config.heads),
+      "the model of " + file_.path().string());
+  Transformer model(config, 0);
+  load_into(model);
+  return model;
+}
+
+void SavedModel::load_into(const Transformer& model) const {
+  const std::string path = file_.path().string();
+  std::set<std::string> loaded;
+  for (const Parameter& parameter : model.parameters().all()) {
+    const safetensors::Entry* entry = file_.find(parameter.name);
+    require(entry != nullptr, "{} lacks the weight {}", path, parameter.name);
+    require(entry->shape == parameter.value.shape(),
+            "{}: {} is {}, but a model of width {} with {} symbols needs {}", path, parameter.name,
+            entry->shape, model.config().width, model.config().vocabulary, parameter.value.shape());
+    parameter.value.copy_from(file_.tensor(*entry));
+    require(is_finite(parameter.value), "{}: {} is not finite", path, parameter.name);
+    loaded.insert(parameter.name);
+  }
+  for (const safetensors::Entry& entry : file_.entries()) {
+    require(loaded.contains(entry.name) || entry.name.starts_with(optimizer_prefix),
+            "{} holds {}, for which the model has no place", path, entry.name);
+  }
+  release_idle_memory();
+}
+
+void SavedModel::load_into(optim::Optimizer& optimizer) const {
+  std::map<std::string, Tensor> buffers;
+  for (const safetensors::Entry& entry : file_.entries()) {
+    if (entry.name.starts_with(optimizer_prefix))
+      buffers[entry.name.substr(optimizer_prefix.size())] = file_.tensor(entry);
+  }
+  optimizer.restore(buffers, state().step);
+  buffers.clear();
+  release_idle_memory();
+}
+
+}  // namespace gyre::lab

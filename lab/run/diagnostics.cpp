@@ -1,0 +1,49 @@
+#include "lab/run/diagnostics.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "lab/run/evaluation.hpp"
+#include "optim/diagnostics.hpp"
+#include "optim/logit_bound.hpp"
+
+namespace gyre::lab {
+
+Metrics diagnose(const Transformer& model, const Split& validation, DType precision) {
+  const Score text = score(model, validation.tokens, model.config().context, precision);
+  const optim::SpectralSummary spectra = optim::summarize(optim::hidden_spectra(model.parameters().all()));
+  double attention_bound = 0;
+  for (const std::vector<double>& heads : attention_logit_bounds(model)) {
+    attention_bound = std::max(attention_bound, std::ranges::max(heads));
+  }
+  Metrics metrics{{
+      {"val_nll", text.nll},
+      {"spectral_max", spectra.spectral_max},
+      {"spectral_min", spectra.spectral_min},
+      {"stable_rank", spectra.stable_rank},
+      {"effective_rank", spectra.effective_rank},
+      {"orthonormality_error", spectra.orthonormality_error},
+      {"attn_logit_max", text.attention_logit_max},
+      {"attn_logit_bound", attention_bound},
+      {"attn_entropy", text.attention_entropy},
+      {"output_logit_max", text.output_logit_max},
+      {"output_logit_rms", text.output_logit_rms},
+      {"output_logit_bound", output_logit_bound(model)},
+  }};
+  if (!validation.answers.empty()) {
+    metrics.values.emplace_back("probe_accuracy", probe_accuracy(model, validation, precision));
+  }
+  return metrics;
+}
+
+void require_logits_within_bounds(const Metrics& metrics, DType precision) {
+  for (const std::string kind : {"attn", "output"}) {
+    const double peak = metrics[kind + "_logit_max"], bound = metrics[kind + "_logit_bound"];
+    if (peak > bound * (1 + optim::rounding_margin(precision))) {
+      throw Error(fmt::format("step {}: {}_logit_max is {}, above its bound of {}; this is a defect in Gyre",
+                              metrics["step"], kind, peak, bound));
+    }
+  }
+}
+
+}  // namespace gyre::lab

@@ -1,0 +1,117 @@
+#include "lab/run/evaluation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "autograd/tape.hpp"
+#include "optim/logit_bound.hpp"
+
+namespace gyre::lab {
+namespace {
+
+/// Sums and extremes, over a shard or over all of them.
+struct Totals {
+  double loss = 0, entropy = 0, squared_logits = 0;
+  float attention_peak = -INFINITY, output_peak = 0;
+
+  Totals operator+(const Totals& other) const {
+    return {loss + other.loss, entropy + other.entropy, squared_logits + other.squared_logits,
+            std::max(attention_peak, other.attention_peak), std::max(output_peak, other.output_peak)};
+  }
+};
+
+/// Measures the windows at `starts` shard by shard, and adds the results in the shards' order.
+template <class Result, class Measure>
+Result sum_over_shards(const Transformer& model, std::span<const Index> starts, Index context, DType precision,
+                       const Measure& measure) {
+  const Sharding sharding = Sharding::of(std::ssize(starts), context, model.config().width);
+  const PackedWeights packed = model.parameters().pack(precision, Passes::forward);
+  std::vector<Result> results(sharding.count());
+  for_each_shard(sharding.count(), [&](Index shard) {
+    const Index first = sharding.first(shard);
+    results[shard] =
+        measure(first, starts.subspan(first, std::min(sharding.per_shard, sharding.sequences - first)));
+  });
+  return std::accumulate(results.begin(), results.end(), Result{});
+}
+
+Totals measure_windows(const Transformer& model, const Tensor& inputs, const Tensor& targets, DType precision) {
+  std::vector<AttentionStatistics> blocks;
+  const Var logits = model.logits(inputs, {.precision = precision, .statistics = &blocks});
+  Totals totals;
+  for (const float logit : logits.value().span()) {
+    totals.squared_logits += double{logit} * logit;
+    totals.output_peak = std::max(totals.output_peak, std::abs(logit));
+  }
+  for (const AttentionStatistics& block : blocks) {
+    totals.attention_peak = std::max(totals.attention_peak, std::ranges::max(block.peak.span()));
+    for (const float entropy : block.entropy.span()) totals.entropy += entropy;
+  }
+  totals.loss = cross_entropy(logits, targets, {.divisor = 1}).value().item();
+  return totals;
+}
+
+optim::NormedProjection tensors_of(const Norm& norm, const Linear& layer) {
+  return {norm.gain.value(), norm.shift.value(), layer.weight.value(), layer.bias.value()};
+}
+
+}  // namespace
+
+Score score(const Transformer& model, const Tokens& tokens, Index context, DType precision) {
+  std::vector<Index> starts(tokens.whole_windows(context));
+  for (Index i = 0; i < std::ssize(starts); ++i) starts[i] = i * context;
+  const auto totals = sum_over_shards<Totals>(model, starts, context, precision, [&](Index, auto part) {
+    return measure_windows(model, tokens.windows(part, context), tokens.windows(part, context, 1), precision);
+  });
+  const TransformerConfig& config = model.config();
+  const Index count = std::ssize(starts) * context;
+  return {.tokens = count,
+          .nll = totals.loss / count,
+          .attention_entropy = totals.entropy / count / (config.layers * config.heads),
+          .attention_logit_max = totals.attention_peak,
+          .output_logit_max = totals.output_peak,
+          .output_logit_rms = std::sqrt(totals.squared_logits / count / config.vocabulary)};
+}
+
+double probe_accuracy(const Transformer& model, const Split& split, DType precision) {
+  const Index context = model.config().context;
+  std::vector<Index> starts = split.answers;
+  for (Index& start : starts) start = std::max<Index>(start - context, 0);
+  const auto correct = sum_over_shards<Index>(model, starts, context, precision, [&](Index first, auto part) {
+    const Tensor logits = model.logits(split.tokens.windows(part, context), {.precision = precision}).value();
+    const Tensor targets = split.tokens.windows(part, context, 1);
+    Index hits = 0;
+    for (Index i = 0; i < std::ssize(part); ++i) {
+      const Index position = split.answers[first + i] - 1 - part[i];
+      const std::span<float> choices = logits[i][position].span();
+      hits += std::ranges::max_element(choices) - choices.begin() == targets[i].span<std::int32_t>()[position];
+    }
+    return hits;
+  });
+  return static_cast<double>(correct) / starts.size();
+}
+
+double activation_bytes(const TransformerConfig& config, const Sharding& sharding, Index positions,
+                        DType precision, Passes passes) {
+  return config.bytes_per_token(precision, passes) * positions * sharding.per_shard *
+         concurrent_shards(sharding.count());
+}
+
+std::vector<std::vector<double>> attention_logit_bounds(const Transformer& model) {
+  std::vector<std::vector<double>> bounds;
+  for (const Transformer::Block& block : model.blocks()) {
+    bounds.push_back(optim::attention_logit_bounds(tensors_of(block.norm1, block.qkv), model.config().heads));
+  }
+  return bounds;
+}
+
+double output_logit_bound(const Transformer& model) {
+  const auto weight = [&](std::string_view name) {
+    return std::ranges::find(model.parameters().all(), name, &Parameter::name)->value;
+  };
+  return optim::output_logit_bound(
+      {weight("norm.weight"), weight("norm.bias"), weight("head.weight"), weight("head.bias")});
+}
+
+}  // namespace gyre::lab

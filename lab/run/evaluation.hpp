@@ -1,0 +1,34 @@
+#pragma once
+
+#include "lab/data/dataset.hpp"
+
+namespace gyre::lab {
+
+/// What a model makes of a text's whole, non-overlapping windows.
+struct Score {
+  Index tokens = 0;
+  /// Per token, in nats, as is the entropy.
+  double nll = 0;
+  double attention_entropy = 0;
+  /// The largest visible one.
+  double attention_logit_max = 0;
+  /// In size.
+  double output_logit_max = 0;
+  double output_logit_rms = 0;
+};
+
+/// Has the same bits on any number of threads.
+Score score(const Transformer& model, const Tokens& tokens, Index context, DType precision);
+
+/// The share of a split's answer letters that are the model's first choice, given the context before each.
+double probe_accuracy(const Transformer& model, const Split& split, DType precision);
+
+/// The bytes that passes over these sequences hold at once, on the threads in use.
+double activation_bytes(const TransformerConfig& config, const Sharding& sharding, Index positions,
+                        DType precision, Passes passes);
+
+/// For each block, each head's bound on the size of its logits, from the weights as they are.
+std::vector<std::vector<double>> attention_logit_bounds(const Transformer& model);
+double output_logit_bound(const Transformer& model);
+
+}  // namespace gyre::lab

@@ -1,0 +1,35 @@
+#include "lab/run/folder.hpp"
+
+#include "core/error.hpp"
+
+namespace gyre::lab {
+namespace {
+
+const Path& created(const Path& folder) {
+  std::error_code fault;
+  create_directories(folder, fault);
+  if (!fault) return folder;
+  const std::string message = fmt::format("cannot create the folder {}: {}", folder.string(), fault.message());
+  if (fault == std::errc::no_space_on_device) throw Error(message);
+  throw InputError(message);
+}
+
+}  // namespace
+
+bool holds_run(const Path& folder) {
+  return exists(folder / config_name) || exists(folder / metrics_name) || exists(folder / checkpoint_name);
+}
+
+Path create_numbered_folder(std::string_view label) {
+  const Path runs = created("runs");
+  for (Index number = 1;; ++number) {
+    Path folder = runs / fmt::format("{}-{}", label, number);
+    if (!exists(folder) && create_directory(folder)) return folder;
+  }
+}
+
+RunFolder::RunFolder(const Path& path) : lock_(created(path), File::Mode::read) {
+  require(lock_.try_lock(), "{} is in use by another run", path.string());
+}
+
+}  // namespace gyre::lab

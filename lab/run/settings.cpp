@@ -1,0 +1,103 @@
+#include "lab/run/settings.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.hpp"
+#include "lab/support/terminal.hpp"
+
+namespace gyre::lab {
+namespace {
+
+void validate(const RunSettings& settings) {
+  const DataSettings& data = settings.data;
+  require(!data.source.empty(), "there is nothing to learn: give --data a text file, copy or tinyshakespeare");
+  require(data.alphabet == Alphabet::full || (data.tokenizer == Tokenizer::chars && !data.is_copy_task()),
+          "alphabet basic needs the chars tokenizer, and data other than copy");
+  require(data.copy.answer_weight > 0 && data.copy.answer_weight <= 1e6,
+          "copy-weight must be above 0 and at most a million, got {}", data.copy.answer_weight);
+  TransformerConfig model = settings.model;
+  model.vocabulary = 1;
+  model.validate();
+  settings.optimizer.validate();
+  require(settings.clip >= 0, "clip must be at least 0, got {}", settings.clip);
+  require(settings.accumulate <= settings.batch, "accumulate must be at most the batch of {}, got {}",
+          settings.batch, settings.accumulate);
+}
+
+/// So that a recorded configuration works from any folder.
+void make_absolute(std::string& path) {
+  if (!path.empty()) path = absolute(Path(path)).string();
+}
+
+Given merged(Given under, const Given& over) {
+  for (const auto& [name, value] : over) under[name] = value;
+  return under;
+}
+
+}  // namespace
+
+RunSettings parse_settings(Given given) {
+  RunSettings settings;
+  given.emplace("precision", "auto");
+  for (const Setting& setting : settings_table(settings)) {
+    if (given.contains(setting.name)) setting.parse(given.at(setting.name));
+  }
+  if (settings.data.is_copy_task() && !given.contains("context")) settings.model.context = CopyTask::context;
+  return settings;
+}
+
+RunSettings resolve(const Given& given) {
+  RunSettings settings = parse_settings(given);
+  const std::vector<Setting> table = settings_table(settings);
+  for (const auto& [name, value] : given) {
+    const auto setting = std::ranges::find(table, name, &Setting::name);
+    require(setting != table.end(), "unknown setting '{}'", name);
+    require(setting->lacks.empty(), "{} would have no effect: it needs {}", name, setting->lacks);
+  }
+  validate(settings);
+  for (std::string* source : {&settings.data.source, &settings.data.validation_source}) {
+    if (!is_built_in(*source)) make_absolute(*source);
+  }
+  make_absolute(settings.init);
+  return settings;
+}
+
+Given overlay(Given file, const Given& flags) {
+  RunSettings before = parse_settings(file), after = parse_settings(merged(file, flags));
+  const std::vector<Setting> rows_before = settings_table(before), rows_after = settings_table(after);
+  std::string left_out;
+  for (std::size_t i = 0; i < rows_after.size(); ++i) {
+    const std::string& name = rows_after[i].name;
+    if (rows_before[i].lacks.empty() && !rows_after[i].lacks.empty() && file.erase(name) > 0)
+      left_out += " " + name;
+  }
+  if (!left_out.empty()) tell("the flags leave these keys of the configuration no effect:" + left_out);
+  return merged(file, flags);
+}
+
+Given recorded_values(RunSettings settings) {
+  Given values;
+  for (const Setting& setting : settings_table(settings)) {
+    if (setting.recorded && setting.lacks.empty() && !setting.print().empty())
+      values[setting.name] = setting.print();
+  }
+  return values;
+}
+
+RunSettings resolve_to_resume(const Given& saved, const Given& given) {
+  Given now = merged(saved, given);
+  if (saved.contains("precision") && now.at("precision") == "auto") now["precision"] = saved.at("precision");
+  RunSettings before = parse_settings(saved), after = parse_settings(now);
+  const std::vector<Setting> rows_before = settings_table(before), rows_after = settings_table(after);
+  for (std::size_t i = 0; i < rows_after.size(); ++i) {
+    const std::string &name = rows_after[i].name, was = rows_before[i].print(), is = rows_after[i].print();
+    const bool has_moved = (name == "data" || name == "val-data" || name == "init") && !was.empty() &&
+                           was != "copy" && is != "copy";
+    require(was == is || !rows_after[i].recorded || has_moved,
+            "cannot resume: {} is {} here, but {} in the saved run", name, is, was.empty() ? "not set" : was);
+  }
+  return resolve(now);
+}
+
+}  // namespace gyre::lab

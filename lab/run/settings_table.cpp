@@ -1,0 +1,214 @@
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "lab/run/settings.hpp"
+#include "lab/support/machine.hpp"
+#include "lab/support/values.hpp"
+
+namespace gyre::lab {
+namespace {
+
+using Kind = Setting::Kind;
+
+constexpr Index largest_size = std::numeric_limits<std::int32_t>::max();
+
+template <class T>
+Setting integer(const char* name, T& field, Index least, Index most, const char* help) {
+  return {
+      name,
+      Kind::number,
+      "N",
+      help,
+      [=, &field](std::string_view typed) { field = static_cast<T>(parse_integer(name, typed, least, most)); },
+      [&field] { return std::to_string(field); }};
+}
+
+Setting size(const char* name, Index& field, const char* help) {
+  return integer(name, field, 1, largest_size, help);
+}
+
+template <class T>
+Setting number(const char* name, T& field, const char* help) {
+  return {name,
+          Kind::number,
+          "X",
+          help,
+          [=, &field](std::string_view typed) { field = static_cast<T>(parse_number(name, typed)); },
+          [&field] { return fmt::format("{}", field); }};
+}
+
+/// The choices are in the order of the enumerators.
+template <class Enum>
+Setting choice(const char* name, Enum& field, const char* choices, const char* help) {
+  return {name,
+          Kind::text,
+          choices,
+          help,
+          [=, &field](std::string_view typed) { field = parse_enum<Enum>(name, typed, choices); },
+          [=, &field] { return std::string(split(choices, '|')[static_cast<int>(field)]); }};
+}
+
+Setting truth(const char* name, bool& field, const char* help) {
+  Setting setting = choice(name, field, "false|true", help);
+  setting.kind = Kind::truth;
+  return setting;
+}
+
+Setting text(const char* name, std::string& field, const std::string& placeholder, const char* help) {
+  const auto parse = [=, &field](std::string_view typed) {
+    require(!typed.empty(), "{} must not be empty", name);
+    field = typed;
+  };
+  return {name, Kind::text, placeholder, help, parse, [&field] { return field; }};
+}
+
+/// The same setting, read another way.
+Setting parsed_by(Setting setting, std::function<void(std::string_view)> parse) {
+  setting.parse = std::move(parse);
+  return setting;
+}
+
+Setting betas(optim::Settings& optimizer) {
+  const auto parse = [&](std::string_view typed) {
+    const auto both = split(typed, ',');
+    require(both.size() == 2, "betas must be two numbers, as in 0.9,0.95, got '{}'", typed);
+    optimizer.beta1 = parse_number("betas", both[0]);
+    optimizer.beta2 = parse_number("betas", both[1]);
+  };
+  return {"betas", Kind::pair,
+          "B1,B2", "Adam's averages, wherever Adam is used",
+          parse,   [&] { return fmt::format("{},{}", optimizer.beta1, optimizer.beta2); }};
+}
+
+Setting mona_alpha(std::optional<double>& alpha) {
+  return {"mona-alpha",
+          alpha ? Kind::number : Kind::text,
+          "X|auto",
+          "weight of MONA's term; auto is -1/(2(1 - beta))",
+          [&](std::string_view typed) {
+            alpha = typed == "auto" ? std::nullopt : std::optional(parse_number("mona-alpha", typed));
+          },
+          [&] { return alpha ? fmt::format("{}", *alpha) : "auto"; }};
+}
+
+std::vector<Setting> data_settings(DataSettings& data) {
+  const bool is_copy = data.is_copy_task(), is_decoded = !is_copy && data.tokenizer == Tokenizer::chars;
+  return {
+      text("data", data.source, "FILE|copy|tinyshakespeare", "the text to learn"),
+      text("val-data", data.validation_source, "FILE", "the validation text, instead of the data's last tenth")
+          .only_with(!is_copy, "data other than copy"),
+      choice("tokenizer", data.tokenizer, "chars|bytes", "what a token is"),
+      choice("alphabet", data.alphabet, "full|basic", "basic keeps a-z and some punctuation, in lower case"),
+      text("encoding", data.encoding, "NAME", "of texts with no byte order mark")
+          .only_with(is_decoded, "a text file and the chars tokenizer"),
+      integer("copy-lines", data.copy.lines, 1, 1'000'000, "lines of the copy task")
+          .only_with(is_copy, "--data copy"),
+      choice("copy-keys", data.copy.keys, "random|cycling", "how the copy task picks each line's letters")
+          .only_with(is_copy, "--data copy"),
+      number("copy-weight", data.copy.answer_weight, "how often an answer counts in the training loss")
+          .only_with(is_copy, "--data copy"),
+  };
+}
+
+std::vector<Setting> model_settings(RunSettings& run) {
+  TransformerConfig& model = run.model;
+  return {
+      size("layers", model.layers, "transformer blocks"),
+      size("heads", model.heads, "attention heads in a block"),
+      size("width", model.width, "of the residual stream"),
+      size("context", model.context, "tokens in a window; 96 for the copy task"),
+      choice("positions", model.positions, "rope|learned", "how the model tells positions apart"),
+      number("dropout", model.dropout, "on the embeddings and each residual branch"),
+      text("init", run.init, "FILE|MODEL", "start from these weights"),
+      truth("project", run.project, "let a bounded optimizer alter the weights of --init"),
+  };
+}
+
+std::vector<Setting> optimizer_settings(RunSettings& run) {
+  optim::Settings& optimizer = run.optimizer;
+  const bool is_adamw = optimizer.optimizer == "adamw", is_dervish = optimizer.optimizer == "dervish";
+  const auto family = [&](Setting setting) {
+    return std::move(setting).only_with(!is_adamw, "--optimizer muon, mona or dervish");
+  };
+  const auto dervish = [&](Setting setting) {
+    return std::move(setting).only_with(is_dervish, "--optimizer dervish");
+  };
+  return {
+      // First, because it brings its own defaults for the rows below.
+      parsed_by(text("optimizer", optimizer.optimizer,
+                     fmt::format("{}", fmt::join(optim::optimizer_names(), "|")), "for the hidden matrices"),
+                [&](std::string_view typed) { optimizer = optim::defaults(typed); }),
+      number("lr", optimizer.lr, "its rate; each optimizer has its own default"),
+      family(number("adam-lr", optimizer.adam_lr, "rate of the other parameters, which go to Adam")),
+      number("weight-decay", optimizer.weight_decay, "decoupled, on every matrix"),
+      betas(optimizer),
+      number("clip", run.clip, "largest norm of all gradients together; 0 for no limit"),
+      family(number("momentum", optimizer.momentum, "share of the old average that a step keeps")),
+      family(truth("nesterov", optimizer.nesterov, "look ahead along the momentum")),
+      family(
+          choice("ns-schedule", optimizer.ns_schedule, "jordan|polar-express", "Newton-Schulz coefficients")),
+      family(integer("ns-steps", optimizer.ns_steps, 1, optim::max_ns_steps, "Newton-Schulz steps")),
+      choice("shape-scale", optimizer.shape_scale, "mup|keller|moonshot",
+             "how a step grows with its matrix's shape")
+          .only_with(!is_adamw && !is_dervish, "--optimizer muon or mona"),
+      family(number("mona-beta", optimizer.mona_beta, "turns on MONA's term; 0.98 for mona")),
+      family(mona_alpha(optimizer.mona_alpha).only_with(optimizer.mona_beta > 0, "a --mona-beta above 0")),
+      dervish(number("cap", optimizer.cap, "Dervish's largest singular value; may be inf")),
+      dervish(number("floor", optimizer.floor, "Dervish's smallest singular value")),
+      dervish(number("scale-lr", optimizer.scale_lr, "rate of Dervish's singular values")),
+      dervish(truth("frame-head", optimizer.frame_head, "Dervish bounds the output head too")),
+  };
+}
+
+std::vector<Setting> training_settings(RunSettings& run) {
+  return {
+      integer("steps", run.schedule.steps, 0, largest_size, "optimizer steps"),
+      size("batch", run.batch, "windows in a whole step"),
+      size("accumulate", run.accumulate, "take a batch in at least this many parts"),
+      choice("schedule", run.schedule.shape, "linear|constant|cosine",
+             "linear and cosine end at 10% of the rate"),
+      integer("warmup", run.schedule.warmup, 0, largest_size, "steps over which the rates rise"),
+      size("eval-every", run.eval_every, "steps between evaluations, which also save"),
+      integer("seed", run.seed, 0, std::numeric_limits<Index>::max(), "for weights, batches and dropout"),
+  };
+}
+
+std::vector<Setting> run_settings(RunSettings& run) {
+  return {
+      text("out", run.out, "DIR", "the run's folder, instead of a new one under runs/").unrecorded(),
+      truth("resume", run.resume, "continue the run in --out").unrecorded(),
+      parsed_by(choice("device", run.device, "cpu", "where to compute"),
+                [&](std::string_view typed) { run.device = parse_device(typed); }),
+      parsed_by(choice("precision", run.precision, "f32|bf16", "of the products"),
+                [&](std::string_view typed) { run.precision = parse_precision(typed, run.device); }),
+      integer("threads", run.threads, 1, max_thread_count, "results do not depend on it").unrecorded(),
+      truth("json", run.json, "print the result as JSON").unrecorded(),
+  };
+}
+
+}  // namespace
+
+Setting Setting::only_with(bool condition, const std::string& requirement) && {
+  if (!condition) lacks = requirement;
+  return std::move(*this);
+}
+
+Setting Setting::unrecorded() && {
+  recorded = false;
+  return std::move(*this);
+}
+
+std::vector<Setting> settings_table(RunSettings& settings) {
+  std::vector<Setting> table;
+  const auto add = [&](const char* group, const std::vector<Setting>& rows) {
+    for (const Setting& row : rows) table.emplace_back(row).group = group;
+  };
+  add("Data", data_settings(settings.data));
+  add("Model", model_settings(settings));
+  add("Optimizer", optimizer_settings(settings));
+  add("Training", training_settings(settings));
+  add("Run", run_settings(settings));
+  return table;
+}
+
+}  // namespace gyre::lab

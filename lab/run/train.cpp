@@ -1,0 +1,176 @@
+#include "lab/run/train.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <csignal>
+
+#include "core/error.hpp"
+#include "kernels/backend.hpp"
+#include "lab/report/report.hpp"
+#include "lab/run/config_file.hpp"
+#include "lab/run/diagnostics.hpp"
+#include "lab/run/folder.hpp"
+#include "lab/run/trainer.hpp"
+#include "lab/support/terminal.hpp"
+
+// A run survives a kill at any moment because of the order of its writes: config.toml first, and then at each
+// evaluation the line of metrics before the checkpoint. Resuming drops the lines that the checkpoint has not
+// reached, and computes them again.
+
+namespace gyre::lab {
+namespace {
+
+std::atomic<bool> stop_requested = false;
+
+/// While it lives, SIGINT and SIGTERM only set `stop_requested`.
+class DeferredStop {
+ public:
+  DeferredStop() : on_interrupt_(std::signal(SIGINT, request)), on_terminate_(std::signal(SIGTERM, request)) {}
+  ~DeferredStop() {
+    std::signal(SIGINT, on_interrupt_);
+    std::signal(SIGTERM, on_terminate_);
+    stop_requested = false;
+  }
+
+ private:
+  static void request(int /*signal*/) { stop_requested = true; }
+
+  void (*on_interrupt_)(int);
+  void (*on_terminate_)(int);
+};
+
+std::string summary_line(const Metrics& metrics) {
+  std::string line =
+      fmt::format("step {:>5}  val {:.4f}  train {:.4f}  logit {:.3g} (bound {:.4g})  norm {:.3g}",
+                  metrics["step"], metrics["val_nll"], metrics["train_nll"], metrics["attn_logit_max"],
+                  metrics["attn_logit_bound"], metrics["spectral_max"]);
+  if (const double probe = metrics["probe_accuracy"]; !std::isnan(probe))
+    line += fmt::format("  probe {:.2f}", probe);
+  return line;
+}
+
+void announce(const Trainer& trainer, const RunFolder& folder) {
+  const RunSettings& settings = trainer.state().settings;
+  tell(fmt::format("{}: {}, {} parameters, {} on {}, {} thread{}", folder.path().string(),
+                   settings.optimizer.optimizer, format_count(std::llround(settings.model.parameter_count())),
+                   name_of(settings.precision), kernels::on(settings.device).name, thread_count(),
+                   thread_count() == 1 ? "" : "s"));
+  tell(fmt::format("{} training tokens, {} validation tokens, {} symbols",
+                   format_count(trainer.data().training().tokens.size()),
+                   format_count(trainer.data().validation().tokens.size()), settings.model.vocabulary));
+}
+
+/// Takes the remaining steps, and returns the seconds that they took.
+double take_steps(Trainer& trainer, const RunFolder& folder) {
+  const RunState& state = trainer.state();
+  const RunSettings& settings = state.settings;
+  const DeferredStop deferred;
+  Progress progress(state.step, settings.schedule.steps, settings.batch * settings.model.context);
+  const auto evaluate_and_save = [&] {
+    const Metrics metrics = trainer.evaluate();
+    append_metrics(folder / metrics_name, metrics);
+    progress.note(summary_line(metrics));
+    require_logits_within_bounds(metrics, settings.precision);
+    trainer.save(folder / checkpoint_name);
+  };
+
+  if (!exists(folder / checkpoint_name)) evaluate_and_save();
+  while (state.step < settings.schedule.steps) {
+    if (stop_requested) {
+      trainer.save(folder / checkpoint_name);
+      throw Error(fmt::format("stopped after step {}; continue with: gyre train --out {} --resume", state.step,
+                              folder.path().string()));
+    }
+    const double loss = trainer.step();
+    progress.advance(state.step, loss);
+    if (state.step % settings.eval_every == 0 || state.step == settings.schedule.steps) evaluate_and_save();
+  }
+  return progress.seconds();
+}
+
+/// The curves of a run that stopped early are worth having, but the reason that it stopped matters more.
+void try_to_report(const RunFolder& folder) {
+  try {
+    write_report({folder.path()}, folder / report_name);
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
+RunResult finish(Trainer& trainer, const RunFolder& folder) {
+  announce(trainer, folder);
+  double seconds = 0;
+  try {
+    seconds = take_steps(trainer, folder);
+  } catch (const Error&) {
+    try_to_report(folder);
+    throw;
+  }
+  write_report({folder.path()}, folder / report_name);
+  return {folder.path(), trainer.state().settings, read_metrics(folder / metrics_name), seconds};
+}
+
+Trainer start_trainer(Given given) {
+  std::optional<SavedModel> init;
+  if (given.contains("init")) given.merge(init.emplace(given.at("init")).inherited_settings());
+  const RunSettings settings = resolve(given);
+  set_thread_count(settings.threads);
+  return Trainer::start(settings, init ? &*init : nullptr);
+}
+
+RunResult resume_run(const Given& given, const RunFolder& folder) {
+  std::vector<Metrics> history;
+  if (exists(folder / metrics_name)) history = read_metrics(folder / metrics_name);
+
+  if (!exists(folder / checkpoint_name)) {
+    require(history.size() <= 1, "cannot resume: {} has lost its {}", folder.path().string(), checkpoint_name);
+    const RunSettings settings = resolve_to_resume(read_config(folder / config_name), given);
+    Given values = recorded_values(settings);
+    values.insert(given.begin(), given.end());
+    Trainer trainer = start_trainer(values);
+    write_metrics(folder / metrics_name, {});
+    return finish(trainer, folder);
+  }
+
+  const SavedModel checkpoint(folder.path());
+  const Index step = checkpoint.state().step;
+  const RunSettings settings = resolve_to_resume(recorded_values(checkpoint.state().settings), given);
+  set_thread_count(settings.threads);
+  Trainer trainer = Trainer::resume(settings, checkpoint);
+  std::erase_if(history, [&](const Metrics& metrics) { return metrics["step"] > step; });
+  require(!history.empty(), "cannot resume: {} has lost its {}; start a new run from it with --init",
+          folder.path().string(), metrics_name);
+  write_metrics(folder / metrics_name, history);
+  write_file(folder / config_name, format_config(settings));
+  tell(fmt::format("resuming after step {} of {}", step, settings.schedule.steps));
+  return finish(trainer, folder);
+}
+
+void require_no_run(const Path& folder) {
+  require(!holds_run(folder), "{} already holds a run; continue it with --resume, or choose another --out",
+          folder.string());
+}
+
+}  // namespace
+
+RunResult train(const Given& given) {
+  const RunSettings asked = parse_settings(given);
+  require(!asked.resume || !asked.out.empty(), "resume needs --out, the folder of the run to continue");
+  if (!asked.out.empty() && holds_run(asked.out)) {
+    const RunFolder folder(asked.out);
+    if (!asked.resume) require_no_run(folder.path());
+    return resume_run(given, folder);
+  }
+  require(!asked.resume || given.contains("data"), "cannot resume: {} holds no run", asked.out);
+
+  Trainer trainer = start_trainer(given);
+  const RunSettings& settings = trainer.state().settings;
+  const RunFolder folder(asked.out.empty() ? create_numbered_folder(settings.optimizer.optimizer)
+                                           : Path(asked.out));
+  require_no_run(folder.path());  // Another process may have come first.
+  write_file(folder / config_name, format_config(settings));
+  return finish(trainer, folder);
+}
+
+}  // namespace gyre::lab

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "lab/run/metrics.hpp"
+#include "lab/run/settings.hpp"
+
+namespace gyre::lab {
+
+struct RunResult {
+  Path folder;
+  RunSettings settings;
+  /// Every evaluation, from step 0.
+  std::vector<Metrics> history;
+  /// Of this call alone.
+  double seconds = 0;
+};
+
+/// Takes a run to its last step, in its folder: from the start, or with `resume` from wherever it stopped. Bad
+/// input is refused before anything is written. SIGINT and SIGTERM save a checkpoint, and then throw Error.
+RunResult train(const Given& given);
+
+}  // namespace gyre::lab

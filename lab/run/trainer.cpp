@@ -1,0 +1,130 @@
+#include "lab/run/trainer.hpp"
+
+#include <cmath>
+
+#include "core/error.hpp"
+#include "lab/run/diagnostics.hpp"
+#include "lab/run/evaluation.hpp"
+#include "lab/support/machine.hpp"
+
+namespace gyre::lab {
+namespace {
+
+/// A projection that moves no matrix by more than this share of its norm has only rounded it.
+constexpr double rounding_change = 1e-4;
+
+/// The numbers that the optimizer keeps for each hidden weight, counted on a small matrix.
+double state_per_weight(const optim::Settings& settings) {
+  const Shape shape{64, 64};
+  const Parameter sample{"sample", Role::hidden, Tensor::zeros(shape), Tensor::zeros(shape),
+                         MatrixView::plain(shape)};
+  double numbers = 0;
+  for (const auto& entry : optim::Optimizer({sample}, optim::routes(settings)).state())
+    numbers += entry.second.size();
+  return numbers / shape.elements();
+}
+
+double training_bytes(const RunSettings& settings, const Dataset& data) {
+  const TransformerConfig& model = settings.model;
+  constexpr double f32 = sizeof(float);
+  // A weight has its value, its gradient, the optimizer's state, and a packed copy for each pass.
+  const double per_weight = f32 * (2 + state_per_weight(settings.optimizer)) + 2 * size_of(settings.precision);
+  const Sharding sharding = Sharding::of(settings.batch, model.context, model.width, settings.accumulate);
+  const double activations =
+      activation_bytes(model, sharding, model.context, settings.precision, Passes::forward_and_backward);
+  const double batch = 3 * f32 * settings.batch * model.context;
+  return per_weight * model.parameter_count() + activations + batch + data.training().tokens.size() +
+         data.validation().tokens.size();
+}
+
+const TransformerConfig& affordable_model(const RunSettings& settings, const Dataset& data) {
+  require_memory(training_bytes(settings, data),
+                 fmt::format("training {:.3g} parameters on batches of {} x {} tokens",
+                             settings.model.parameter_count(), settings.batch, settings.model.context));
+  return settings.model;
+}
+
+RunState with_vocabulary_size(RunState state) {
+  state.settings.model.vocabulary = state.vocabulary.size();
+  return state;
+}
+
+/// These change what the weights mean without changing their shapes.
+void require_same_meaning(const RunSettings& settings, const RunSettings& saved) {
+  const Given now = recorded_values(settings), before = recorded_values(saved);
+  for (const char* name : {"tokenizer", "heads"}) {
+    require(now.at(name) == before.at(name), "{} is {}, but the model of --init has {}", name, now.at(name),
+            before.at(name));
+  }
+}
+
+}  // namespace
+
+Trainer::Trainer(RunState state, const Corpus& corpus)
+    : state_(with_vocabulary_size(std::move(state))),
+      data_(corpus, state_.vocabulary, state_.settings.data, state_.settings.model.context),
+      model_(affordable_model(state_.settings, data_), state_.settings.seed),
+      optimizer_(model_.parameters().all(), optim::routes(state_.settings.optimizer),
+                 {.precision = state_.settings.precision, .clip = static_cast<float>(state_.settings.clip)}) {}
+
+Trainer Trainer::start(const RunSettings& settings, const SavedModel* init) {
+  const bool inherits = init != nullptr && init->is_checkpoint();
+  if (inherits) require_same_meaning(settings, init->state().settings);
+  const Corpus corpus(settings.data);
+  const Vocabulary vocabulary =
+      inherits ? init->state().vocabulary
+               : Vocabulary(settings.data.tokenizer, {corpus.text, corpus.validation_text});
+  Trainer trainer({settings, vocabulary, corpus.fingerprint()}, corpus);
+  if (init != nullptr) init->load_into(trainer.model_);
+  const double change = trainer.optimizer_.project();
+  require(init == nullptr || settings.project || change <= rounding_change,
+          "{} would alter the weights of --init, one matrix by {:.3g}% of its norm; allow that with --project",
+          settings.optimizer.optimizer, 100 * change);
+  return trainer;
+}
+
+Trainer Trainer::resume(const RunSettings& settings, const SavedModel& checkpoint) {
+  RunState state = checkpoint.state();
+  state.settings = settings;
+  const Corpus corpus(settings.data);
+  const std::string& validation = settings.data.validation_source;
+  require(corpus.fingerprint() == state.data_fingerprint,
+          "cannot resume: the data in {}{} is not the saved run's", settings.data.source,
+          validation.empty() ? "" : " or " + validation);
+  Trainer trainer(state, corpus);
+  checkpoint.load_into(trainer.model_);
+  checkpoint.load_into(trainer.optimizer_);
+  return trainer;
+}
+
+double Trainer::step() {
+  const Index step = state_.step + 1;
+  const double loss =
+      train_step(model_, optimizer_, batch(step), step_options(step), state_.settings.schedule.factor(step));
+  state_.step = step;
+  state_.loss_sum += loss;
+  return loss;
+}
+
+Metrics Trainer::evaluate() {
+  const Index step = state_.step;
+  require_finite_weights(model_, step);
+  const double train_nll =
+      step == 0 ? compute_gradients(model_, batch(1), step_options(1))
+                : std::exchange(state_.loss_sum, 0) / ((step - 1) % state_.settings.eval_every + 1);
+  Metrics metrics = diagnose(model_, data_.validation(), state_.settings.precision);
+  metrics.values.insert(metrics.values.begin(), {{"step", step}, {"train_nll", train_nll}});
+  if (step > 0) metrics.values.emplace_back("grad_norm", optimizer_.gradient_norm());
+  for (const auto& [name, value] : metrics.values) {
+    if (!std::isfinite(value))
+      throw Diverged(fmt::format("step {}: {} is not finite: the activations overflowed", step, name));
+  }
+  return metrics;
+}
+
+StepOptions Trainer::step_options(Index step) const {
+  const RunSettings& settings = state_.settings;
+  return {settings.precision, settings.accumulate, Random(settings.seed).fork("dropout").fork(step)};
+}
+
+}  // namespace gyre::lab

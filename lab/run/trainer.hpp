@@ -1,0 +1,38 @@
+#pragma once
+
+#include "lab/run/checkpoint.hpp"
+#include "lab/run/metrics.hpp"
+
+namespace gyre::lab {
+
+/// A run in memory: its data, model and optimizer at some step. Both ways to make one refuse a run that would
+/// not fit in memory, before they allocate it.
+class Trainer {
+ public:
+  /// At step 0, with random weights or those of `init`.
+  static Trainer start(const RunSettings& settings, const SavedModel* init);
+  /// Where the checkpoint left off. Refuses data that has changed since.
+  static Trainer resume(const RunSettings& settings, const SavedModel& checkpoint);
+
+  const RunState& state() const { return state_; }
+  const Dataset& data() const { return data_; }
+
+  /// Returns the loss before the step.
+  double step();
+  /// Ends a stretch of steps with its line of metrics. Throws Diverged if the model is no longer finite.
+  Metrics evaluate();
+  void save(const Path& path) const { save_checkpoint(path, state_, model_, optimizer_); }
+
+ private:
+  Trainer(RunState state, const Corpus& corpus);
+
+  Batch batch(Index step) const { return data_.batch(state_.settings.seed, step, state_.settings.batch); }
+  StepOptions step_options(Index step) const;
+
+  RunState state_;
+  Dataset data_;
+  Transformer model_;
+  optim::Optimizer optimizer_;
+};
+
+}  // namespace gyre::lab

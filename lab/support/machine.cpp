@@ -1,0 +1,69 @@
+#include "lab/support/machine.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+
+#include "core/error.hpp"
+#include "core/file.hpp"
+#include "core/parallel.hpp"
+#include "kernels/backend.hpp"
+#include "lab/support/terminal.hpp"
+#include "lab/support/values.hpp"
+
+namespace gyre::lab {
+namespace {
+
+/// A line of /proc/self/cgroup is "id:controllers:group", with no controllers in version 2. A group's ancestors
+/// limit it too. Where there is no limit, the file is missing or holds "max".
+double cgroup_limit() {
+  double limit = INFINITY;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const auto fields = split(line, ':');
+    if (fields.size() != 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
+    Path folder = Path("/sys/fs/cgroup") / fields[1];
+    for (const std::string_view level : split(fields[2], '/')) {
+      folder /= level;
+      std::ifstream file(folder / (fields[1].empty() ? "memory.max" : "memory.limit_in_bytes"));
+      if (double bytes = 0; file >> bytes) limit = std::min(limit, bytes);
+    }
+  }
+  return limit;
+}
+
+}  // namespace
+
+Device parse_device(std::string_view text) {
+  require(text != "cuda", "device cuda is not available: this build of Gyre runs on the CPU only");
+  return parse_enum<Device>("device", text, "cpu");
+}
+
+DType parse_precision(std::string_view text, Device device) {
+  parse_choice("precision", text, "auto|f32|bf16");
+  return text == "bf16" || (text == "auto" && kernels::on(device).native_bf16) ? DType::bf16 : DType::f32;
+}
+
+int parse_threads(std::string_view text) {
+  return static_cast<int>(parse_integer("threads", text, 1, max_thread_count));
+}
+
+double memory_limit() {
+  double limit = std::min(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), cgroup_limit());
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit own{}; getrlimit(resource, &own) == 0)
+      limit = std::min(limit, static_cast<double>(own.rlim_cur));
+  }
+  return limit;
+}
+
+void require_memory(double bytes, std::string_view what) {
+  const double limit = memory_limit();
+  require(bytes <= limit, "{} needs about {} of memory, but this process can have at most {}", what,
+          format_bytes(bytes), format_bytes(limit));
+}
+
+}  // namespace gyre::lab

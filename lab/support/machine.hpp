@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "core/types.hpp"
+
+// What this machine offers: devices, precisions and memory.
+
+namespace gyre::lab {
+
+Device parse_device(std::string_view text);
+/// auto, f32 or bf16. Auto is bf16 where the device multiplies it in hardware.
+DType parse_precision(std::string_view text, Device device);
+int parse_threads(std::string_view text);
+
+/// In bytes: the least of the physical memory, the limits of the process's cgroups, and its own limits.
+double memory_limit();
+/// Refuses a job that needs more than that, as in "WHAT needs about 9.1 GB of memory, but …".
+void require_memory(double bytes, std::string_view what);
+
+}  // namespace gyre::lab

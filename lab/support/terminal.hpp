@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "core/types.hpp"
+
+// What people read: numbers, tables, and progress on standard error.
+
+namespace gyre::lab {
+
+/// As in "1,115,345".
+std::string format_count(Index count);
+/// As in "9.1 GB".
+std::string format_bytes(double bytes);
+/// As in "1:07" or "2:01:07".
+std::string format_duration(double seconds);
+
+/// A header row, then the others.
+using Table = std::vector<std::vector<std::string>>;
+/// The first column to the left, and the others to the right.
+std::string format_table(const Table& table);
+
+/// One line on standard error.
+void tell(std::string_view line);
+
+/// A bar with speed and time left on a terminal; elsewhere, a plain line now and then.
+class Progress {
+ public:
+  /// The work goes from step `first` to step `last`.
+  Progress(Index first, Index last, Index tokens_per_step);
+  ~Progress();
+
+  void advance(Index step, double loss);
+  /// A line that stays, above the bar.
+  void note(std::string_view line);
+  double seconds() const;
+
+ private:
+  void draw_bar() const;
+  void erase_bar() const;
+
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Index first_, last_, tokens_per_step_;
+  bool on_terminal_;
+  double shown_at_ = 0;
+  double share_done_ = 0;
+  std::string status_;
+};
+
+}  // namespace gyre::lab
