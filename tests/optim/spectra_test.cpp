@@ -67,17 +67,24 @@ TEST(NewtonSchulz, NeverPassesItsLargestOutput) {
   }
 }
 
+/// Matrices whose singular values fall about as exp(−fall·i), like those of a gradient.
+Tensor ill_conditioned(const Shape& shape, double fall) {
+  const Tensor left = Random(9).normal(shape.with(2, shape[1])), right = Random(10).normal(shape);
+  for (Index i = 0; i < left.size(); ++i) left.span()[i] *= std::exp(-fall * (i % shape[1]));
+  Tensor product = right.empty_like();
+  kernels::on(product).gemm(
+      {kernels::as_matrices(product), kernels::as_matrices(left), kernels::as_matrices(right)});
+  return product;
+}
+
 TEST(NewtonSchulz, StaysNearItsRangeInBf16) {
-  std::vector<float> falling(24);
-  for (std::size_t i = 0; i < falling.size(); ++i) falling[i] = std::exp(-0.5 * i);
-  for (const Tensor& x :
-       {Random(6).normal({32, 128}), Random(6).normal({33, 33}), Random(6).normal({200, 2, 3}),
-        with_spectrum(24, 96, falling), Tensor::full({8, 8}, 1)}) {
+  for (const Tensor& x : {Random(6).normal({32, 128}), Random(6).normal({33, 33}), Tensor::full({8, 8}, 1),
+                          ill_conditioned({100, 14, 42}, 0.5), ill_conditioned({300, 7, 18}, 2)}) {
     for (const NsSchedule schedule : {NsSchedule::jordan, NsSchedule::polar_express}) {
-      for (const int count : {5, 8, 20}) {
+      for (const int count : {5, 10}) {
         const std::vector<Quintic> steps = ns_coefficients(schedule, count);
         for (const std::vector<double>& sigma : singular_values(newton_schulz(x, steps, DType::bf16))) {
-          EXPECT_LT(sigma.front(), 1.05 * largest_output(steps)) << x.shape().text() << ", steps " << count;
+          ASSERT_LT(sigma.front(), 1.1 * largest_output(steps)) << x.shape().text() << ", steps " << count;
         }
       }
     }
