@@ -83,7 +83,7 @@ template <class Format>
 void attend_backward(const AttentionBackward& op, const Head& head) {
   [[maybe_unused]] const typename Format::Scope scope;
   const View& table = op.in.rope_table;
-  const Index positions = op.in.q.rows, size = head.size, padded_size = round_up(size, panel_width);
+  const Index positions = op.in.q.rows, size = head.size, padded_size = round_up(size, lanes);
   const Index padded_positions = round_up(positions, panel_width), size_words = words_of<Format>(size);
   const Turned q(head.of(op.in.q), table, 0), k(head.of(op.in.k), table, 0);
   const View dout = head.of(op.dout);
@@ -96,7 +96,7 @@ void attend_backward(const AttentionBackward& op, const Head& head) {
 
   const Index row_stride = left_stride<Format>(padded_positions);
   const Scratch weight_rows(panel_width * row_stride), dproduct_rows(panel_width * row_stride);
-  const Scratch dq_t(padded_positions * padded_size), sums(panel_width * padded_size);
+  const Scratch dq_t(padded_positions * padded_size), dq(panel_width * size);
   alignas(64) float products[panel_width * panel_width] = {}, dp[panel_width * panel_width] = {};
 
   for (Index first = 0; first < positions; first += panel_width) {
@@ -110,24 +110,27 @@ void attend_backward(const AttentionBackward& op, const Head& head) {
                                                             weight_rows.data() + word,
                                                             dproduct_rows.data() + word, row_stride);
       Format::multiply({keys_t.from(0, first_word), dp, size, words_of<Format>(count),
-                        dq_t.data() + query * padded_size, panel_width, first > 0});
+                        dq_t.data() + query * padded_size, first > 0});
     }
 
-    const View block_gradient = View::dense(sums.data(), DType::f32, 1, count, padded_size).col_range(0, size);
-    const auto sum_over_queries = [&](const Scratch& rows, const RightOperand<Format>& right) {
+    const auto sum_over_queries = [&](const View& target, const Scratch& rows,
+                                      const RightOperand<Format>& right, const View& angles) {
       const Left left{reinterpret_cast<const std::byte*>(rows.data()), 4 * row_stride};
       for (Index col = 0; col < size; col += panel_width) {
-        Format::multiply({left, right.at(col, first_word), count, words_of<Format>(positions - first),
-                          sums.data() + col, padded_size});
+        const Index cols = std::min(panel_width, size - col);
+        Format::multiply(
+            {left, right.at(col, first_word), count, words_of<Format>(positions - first), products});
+        store_unturned(head.of(target).row_range(first, count).col_range(col, cols),
+                       View::dense(products, DType::f32, 1, count, panel_width).col_range(0, cols),
+                       angles.col_range(col, cols), first);
       }
     };
-    sum_over_queries(weight_rows, douts);
-    store_unturned(head.of(op.dv).row_range(first, count), block_gradient, {}, first);
-    sum_over_queries(dproduct_rows, queries);
-    store_unturned(head.of(op.dk).row_range(first, count), block_gradient, table, first);
-    // No later key is seen by the queries at these positions.
-    store_queries(block_gradient, dq_t.data() + first * padded_size);
-    store_unturned(head.of(op.dq).row_range(first, count), block_gradient, table, first);
+    sum_over_queries(op.dv, weight_rows, douts, {});
+    sum_over_queries(op.dk, dproduct_rows, queries, table);
+    // The queries at these positions see no later key, so their gradient is whole.
+    const View dq_block = View::dense(dq.data(), DType::f32, 1, count, size);
+    store_queries(dq_block, dq_t.data() + first * padded_size);
+    store_unturned(head.of(op.dq).row_range(first, count), dq_block, table, first);
   }
 }
 

@@ -72,19 +72,17 @@ void finish_rows(const Gemm& op, const float* sums, const Tile& tile) {
       value = offsets == static_cast<float>(row - col) ? value + op.diagonal : value;
     });
   }
-  if constexpr (!whole) {
-    const auto activate = [&]<DType precision>() {
-      if (!op.slope)
-        return for_each([&](Vec& value, Index, Index, auto) { value = gelu<precision>(value).value; });
-      beside(op.slope, [&](Vec& value, auto* slope, auto extent) {
-        const Gelu result = gelu<precision>(value);
-        store(slope, result.slope, extent);
-        value = result.value;
-      });
-    };
-    if (op.gelu && op.c.dtype == DType::bf16) activate.template operator()<DType::bf16>();
-    if (op.gelu && op.c.dtype == DType::f32) activate.template operator()<DType::f32>();
-  }
+  const auto activate = [&]<DType precision>() {
+    if (!op.slope)
+      return for_each([&](Vec& value, Index, Index, auto) { value = gelu<precision>(value).value; });
+    beside(op.slope, [&](Vec& value, auto* slope, auto extent) {
+      const Gelu result = gelu<precision>(value);
+      store(slope, result.slope, extent);
+      value = result.value;
+    });
+  };
+  if (op.gelu && op.c.dtype == DType::bf16) activate.template operator()<DType::bf16>();
+  if (op.gelu && op.c.dtype == DType::f32) activate.template operator()<DType::f32>();
   if (op.gate) beside(op.gate, [&](Vec& value, auto* gate, auto extent) { value *= load(gate, extent); });
   beside(op.c, [&](Vec& value, auto* c, auto extent) { store(c, value, extent); });
 }
@@ -93,8 +91,7 @@ void finish_rows(const Gemm& op, const float* sums, const Tile& tile) {
 inline void finish(const Gemm& op, const float* sums, const Tile& tile) {
   for (Index row = 0; row < tile.rows; row += tile_rows) {
     const Tile rows{tile.row + row, tile.col, std::min<Index>(tile_rows, tile.rows - row), tile.cols};
-    // GELU needs the registers for itself.
-    const bool whole = rows.rows == tile_rows && rows.cols == panel_width && !op.gelu;
+    const bool whole = rows.rows == tile_rows && rows.cols == panel_width;
     (whole ? finish_rows<true> : finish_rows<false>)(op, sums + row * panel_width, rows);
   }
 }

@@ -36,7 +36,7 @@ struct Product {
   const float* panel;
   Index rows, words;
   float* sums;
-  Index sums_stride = panel_width;
+
   /// Starts from what `sums` holds, not from zero.
   bool accumulate = false;
 };
@@ -44,35 +44,30 @@ struct Product {
 /// Holds rows × tile_vectors sums in registers: each word of depth costs a load per vector of the panel and a
 /// broadcast per row, and gives a multiply-add per sum.
 template <int rows, class Format>
-void multiply_strip(const Product& product, Index first_row) {
-  float* sums = product.sums + first_row * product.sums_stride;
-  Vec tile[rows][tile_vectors];
+[[gnu::always_inline]] inline void multiply_strip(const Product& product, Index first_row) {
+  float* sums = product.sums + first_row * panel_width;
+  Vec tile[rows * tile_vectors];
 #pragma GCC unroll 32
-  for (int i = 0; i < rows * tile_vectors; ++i) {
-    const int row = i / tile_vectors, v = i % tile_vectors;
-    tile[row][v] = product.accumulate ? load(sums + row * product.sums_stride + v * lanes) : Vec{};
-  }
+  for (int i = 0; i < rows * tile_vectors; ++i) tile[i] = product.accumulate ? load(sums + i * lanes) : Vec{};
   const Left left = product.left.from(first_row);
+  // Shown that the depth is a multiple of the step, the compiler unrolls with no remainder.
+  const Index words = product.words & -Format::word_step;
 #pragma GCC unroll 4
-  for (Index word = 0; word < product.words; ++word) {
+  for (Index word = 0; word < words; ++word) {
 #pragma GCC unroll 32
     for (int i = 0; i < rows * tile_vectors; ++i) {
-      const int row = i / tile_vectors, v = i % tile_vectors;
-      tile[row][v] = Format::multiply_add(tile[row][v], splat(load_bytes<float>(left.from(row, word).data)),
-                                          load(product.panel + word * panel_width + v * lanes));
+      tile[i] = Format::multiply_add(tile[i], splat(load_bytes<float>(left.from(i / tile_vectors, word).data)),
+                                     load(product.panel + word * panel_width + i % tile_vectors * lanes));
     }
   }
 #pragma GCC unroll 32
-  for (int i = 0; i < rows * tile_vectors; ++i) {
-    const int row = i / tile_vectors, v = i % tile_vectors;
-    store(sums + row * product.sums_stride + v * lanes, tile[row][v]);
-  }
+  for (int i = 0; i < rows * tile_vectors; ++i) store(sums + i * lanes, tile[i]);
 }
 
 /// Takes strips of `height` rows while they fit, and lower ones for the rest. A strip of a row or two would
 /// wait on its own sums, so the last two strips share their rows evenly.
 template <class Format, int height = tile_rows>
-void multiply_in_registers(const Product& product, Index first_row = 0) {
+[[gnu::noinline]] void multiply_in_registers(const Product& product, Index first_row = 0) {
   const auto fits = [&](Index rest) { return rest == 0 || rest >= height - 2; };
   for (; product.rows - first_row >= height && fits(product.rows - first_row - height); first_row += height) {
     multiply_strip<height, Format>(product, first_row);
@@ -101,7 +96,7 @@ double spin_in_registers() {
 
 struct F32Format {
   static constexpr DType precision = DType::f32;
-  static constexpr Index per_word = 1, word_step = 1, row_step = 1, strip_rows = tile_rows;
+  static constexpr Index per_word = 1, word_step = 4, row_step = 1, strip_rows = tile_rows;
   struct Scope {};
 
   static Vec along(const auto& get) { return get(0); }

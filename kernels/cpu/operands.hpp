@@ -63,7 +63,7 @@ template <class Format, Side side, bool lies_along_depth, bool ragged, class T>
 /// `source` is lines × depth. `target_stride` is in words: between rows on the left, and panels on the right.
 template <class Format, Side side, bool lies_along_depth, class T>
 void pack_squares(const T* source, Index stride, Index lines, Index depth, float* target, Index target_stride) {
-  const auto pack = [&](Index line, Index word) {
+  const auto pack = [&](Index line, Index word) __attribute__((always_inline)) {
     const Index k = word * Format::per_word;
     const T* from = source + (lies_along_depth ? line * stride + k : k * stride + line);
     float* to = side == Side::left

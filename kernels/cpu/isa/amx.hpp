@@ -32,9 +32,9 @@ struct Bf16Format : PairFormat {
 
   template <bool lower_half>
   static void multiply_tiles(const Product& product, Index first_row) {
-    const Index sums_bytes = 4 * product.sums_stride;
-    float* upper = product.sums + first_row * product.sums_stride;
-    float* lower = upper + 16 * product.sums_stride;
+    const Index sums_bytes = 4 * panel_width;
+    float* upper = product.sums + first_row * panel_width;
+    float* lower = upper + 16 * panel_width;
     if (product.accumulate) {
       _tile_loadd(0, upper, sums_bytes);
       _tile_loadd(1, upper + 16, sums_bytes);
