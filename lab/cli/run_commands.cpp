@@ -96,7 +96,7 @@ Command demo_command() {
   return {"demo",
           "Train Muon beside Dervish on the copy task, in about a minute",
           {{"out", "DIR", "the folder for both runs, instead of a new one under runs/"},
-           {"steps", "N", "for each optimizer", "600"},
+           {"steps", "N", "for each optimizer", "1000"},
            {"seed", "N", "for weights and batches", std::to_string(RunSettings().seed)},
            {.name = "resume", .help = "continue the runs in --out", .form = Form::toggle}},
           run_demo};

@@ -11,7 +11,7 @@ namespace gyre::lab {
 namespace {
 
 constexpr const char* style = R"(
-set terminal svg size 520,320 dynamic font 'sans-serif,13' linecap round
+set terminal svg size 520,320 dynamic font 'sans-serif,13' rounded
 set border 3 linecolor rgb '#9aa3af'
 set tics nomirror out scale 0.5 textcolor rgb '#566070'
 set grid ytics linetype 1 linecolor rgb '#e8ebf0'
@@ -23,9 +23,10 @@ unset key
 )";
 
 /// Ranges of our own, because gnuplot's collapse on a single point or a flat curve.
-std::string axes(const std::vector<Curve>& curves, bool log_scale) {
-  double last_step = 1, low = INFINITY, high = -INFINITY;
+std::string axes(const std::vector<Curve>& curves, bool may_use_log_scale) {
+  double last_step = 1, low = INFINITY, high = -INFINITY, lowest_end = INFINITY;
   for (const Curve& curve : curves) {
+    lowest_end = std::min(lowest_end, curve.points.back().second);
     for (const auto& [step, value] : curve.points) {
       last_step = std::max(last_step, step);
       low = std::min(low, value);
@@ -36,7 +37,7 @@ std::string axes(const std::vector<Curve>& curves, bool log_scale) {
   const double ticks = last_step / decade;
   const double spacing = decade * (ticks > 12 ? 5 : ticks > 6 ? 2 : 1);
   const std::string x = fmt::format("set xrange [0:{:e}]\nset xtics {:e}\n", last_step, spacing);
-  if (log_scale && low > 0 && high > 20 * low) {
+  if (may_use_log_scale && low > 0 && high > 20 * lowest_end) {
     return x + fmt::format("set logscale y\nunset mytics\nset yrange [{:e}:{:e}]\n", low / 1.3, high * 1.3);
   }
   const double margin = std::max({0.06 * (high - low), 0.01 * std::abs(high), 1e-3});
@@ -55,7 +56,7 @@ std::string without_titles(std::string svg) {
 
 }  // namespace
 
-std::optional<std::string> plot_svg(const std::vector<Curve>& curves, bool log_scale) {
+std::optional<std::string> plot_svg(const std::vector<Curve>& curves, bool may_use_log_scale) {
   std::string command, data;
   for (const Curve& curve : curves) {
     command += fmt::format(
@@ -65,9 +66,9 @@ std::optional<std::string> plot_svg(const std::vector<Curve>& curves, bool log_s
     for (const auto& [step, value] : curve.points) data += fmt::format("{} {}\n", step, value);
     data += "e\n";
   }
-  const ProgramResult gnuplot =
-      Program({"gnuplot", "--default-settings"}, style + axes(curves, log_scale) + command + "\n" + data)
-          .wait();
+  const ProgramResult gnuplot = Program({"gnuplot", "--default-settings"},
+                                        style + axes(curves, may_use_log_scale) + command + "\n" + data)
+                                    .wait();
   const auto start = gnuplot.output.find("<svg");
   if (gnuplot.status != 0 || start == std::string::npos) return std::nullopt;
   return without_titles(gnuplot.output.substr(start));

@@ -30,12 +30,11 @@ struct Panel {
   const char* caption;
   const char* solid;
   const char* dashed = "";
-  /// If the values span a wide enough range.
-  bool log_scale = false;
+  bool may_use_log_scale = false;
 };
 
 constexpr std::array<Panel, 7> panels{{
-    {"Loss", "Nats per token: validation, and training (dashed).", "val_nll", "train_nll"},
+    {"Loss", "Nats per token: validation, and the mean training loss (dashed).", "val_nll", "train_nll"},
     {"Probe", "Share of validation lines whose answer is right. Chance is 0.125.", "probe_accuracy"},
     {"Attention logits", "The largest one seen, and the bound that holds for every input (dashed).",
      "attn_logit_max", "attn_logit_bound", true},
@@ -139,7 +138,7 @@ std::string plots(const std::vector<Run>& runs) {
   for (const Run& run : runs) legend += label(run);
   for (const Panel& panel : panels) {
     if (!any_has(runs, panel.solid)) continue;
-    const std::optional<std::string> svg = plot_svg(curves_of(runs, panel), panel.log_scale);
+    const std::optional<std::string> svg = plot_svg(curves_of(runs, panel), panel.may_use_log_scale);
     if (!svg) continue;
     html += fmt::format("<figure><h3>{}</h3><p>{}</p><div class=\"legend\">{}</div>\n{}</figure>\n",
                         panel.title, panel.caption, legend, *svg);

@@ -20,6 +20,8 @@ void validate(const RunSettings& settings) {
   model.vocabulary = 1;
   model.validate();
   settings.optimizer.validate();
+  require(settings.optimizer.optimizer != "mona" || settings.optimizer.mona_beta > 0,
+          "mona needs a mona-beta above 0, without which it is muon");
   require(settings.clip >= 0, "clip must be at least 0, got {}", settings.clip);
   require(settings.accumulate <= settings.batch, "accumulate must be at most the batch of {}, got {}",
           settings.batch, settings.accumulate);

@@ -1,0 +1,7 @@
+gyre_add_tests(lab
+  SOURCES command_line_test.cpp inputs_test.cpp training_test.cpp
+  LIBRARIES gyre_lab)
+add_dependencies(test_lab gyre)
+# run_v1 is a run in format version 1, stopped halfway. Users hold such runs, so it is never made again.
+target_compile_definitions(test_lab PRIVATE
+  GYRE_PROGRAM="$<TARGET_FILE:gyre>" GYRE_RUN_V1="${CMAKE_CURRENT_SOURCE_DIR}/run_v1")

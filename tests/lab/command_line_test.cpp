@@ -1,0 +1,246 @@
+// The program as a user meets it: exit statuses, streams, signals and limits.
+
+#include <csignal>
+#include <thread>
+
+#include "lab/run/metrics.hpp"
+#include "lab/run/trainer.hpp"
+#include "lab/support/process.hpp"
+#include "optim/svd.hpp"
+#include "tests/lab/workspace.hpp"
+
+namespace gyre::lab {
+namespace {
+
+using test::same_run;
+using testing::HasSubstr;
+using testing::Not;
+
+const std::string train = "train --data text --layers 1 --heads 2 --width 16 --context 12 --batch 4 --steps 6 ";
+
+class CommandLine : public test::Workspace {
+ protected:
+  void SetUp() override {
+    Workspace::SetUp();
+    write_file("text", test::sample_text());
+  }
+};
+
+/// Through a shell, which splits the arguments and first runs `setup`.
+std::vector<std::string> command(const std::string& arguments, const std::string& setup = ":") {
+  return {"sh", "-c", fmt::format("{} && exec \"$0\" {}", setup, arguments), GYRE_PROGRAM};
+}
+
+ProgramResult run_gyre(const std::string& arguments, const std::string& setup = ":") {
+  return Program(command(arguments, setup)).wait();
+}
+
+/// The standard output of a command that must succeed.
+std::string output_of(const std::string& arguments, const std::string& setup = ":") {
+  const ProgramResult result = run_gyre(arguments, setup);
+  EXPECT_EQ(result.status, 0) << arguments << "\n" << result.errors;
+  return result.output;
+}
+
+Metrics json_of(const std::string& arguments) {
+  return {parse_json_numbers(output_of(arguments + " --json")).value()};
+}
+
+void expect_refusal(const std::string& arguments, const char* words, const std::string& setup = ":") {
+  const ProgramResult result = run_gyre(arguments, setup);
+  EXPECT_EQ(result.status, 2) << arguments;
+  EXPECT_EQ(result.output, "") << arguments;
+  EXPECT_EQ(std::ranges::count(result.errors, '\n'), 1) << result.errors;
+  EXPECT_THAT(result.errors, HasSubstr(words)) << arguments;
+}
+
+void await_lines(const Path& path, Index lines) {
+  for (int tries = 0; !exists(path) || std::ranges::count(read_file(path), '\n') < lines; ++tries) {
+    ASSERT_LT(tries, 60'000) << path << " stopped growing";
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+TEST_F(CommandLine, ExplainsItself) {
+  EXPECT_THAT(output_of("--version"), testing::MatchesRegex("gyre [0-9.]+\n"));
+  EXPECT_THAT(output_of("--help"), HasSubstr("sample"));
+  const std::string help = output_of("train --help");
+  RunSettings settings;
+  for (const Setting& setting : settings_table(settings)) EXPECT_THAT(help, HasSubstr(setting.name));
+}
+
+TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
+  write_file("empty", "");
+  write_file("short", "too few");
+  write_file("typo.toml", "widht = 8");
+  const std::vector<std::pair<std::string, const char*>> cases = {
+      {"trian", "unknown command 'trian'"},
+      {"train", "give --data"},
+      {train + "--stpes 3", "--stpes"},
+      {train + "--config typo.toml", "unknown key 'widht'"},
+      {train + "--data missing", "No such file"},
+      {train + "--data .", "it is a folder"},
+      {train + "--data empty", "is empty"},
+      {train + "--data short", "too short"},
+      {train + "--width 15", "width 15 does not split into 2 heads"},
+      {train + "--batch 0", "batch must be a whole number from 1"},
+      {train + "--steps 1.5", "steps must be a whole number"},
+      {train + "--layers 99999999999999999999", "layers must be a whole number"},
+      {train + "--lr nan", "lr must be a number"},
+      {train + "--lr -1", "lr must be at least 0"},
+      {train + "--accumulate 5", "at most the batch"},
+      {train + "--optimizer sgd", "adamw, muon, mona, dervish"},
+      {train + "--cap 2", "it needs --optimizer dervish"},
+      {train + "--tokenizer bytes --alphabet basic", "needs the chars tokenizer"},
+      {train + "--width 1048576", "of memory"},
+      {train + "--device cuda", "CPU only"},
+      {train + "--threads 0", "threads must be"},
+      {train + "--precision f16", "auto|f32|bf16"},
+      {train + "--resume", "resume needs --out"},
+      {train + "--out text/run", "cannot create the folder"},
+      {"demo --steps -1", "steps must be"},
+      {"eval text --data text", "not a valid safetensors file"},
+      {"inspect .", "holds no checkpoint"},
+      {"sample", "MODEL is required"},
+      {"report .", "is no run's folder"}};
+  for (const auto& [arguments, words] : cases) expect_refusal(arguments, words);
+  EXPECT_FALSE(exists(Path("runs")));
+}
+
+TEST_F(CommandLine, TheMemoryEstimateHonoursResourceLimits) {
+  expect_refusal(train + "--width 8192", "at most 4.1 GB", "export OMP_NUM_THREADS=1 && ulimit -v 4000000");
+}
+
+TEST_F(CommandLine, TheRecordedConfigurationRepeatsTheRun) {
+  output_of(train + "--optimizer mona --no-nesterov --betas 0.8 0.9 --mona-alpha -3 --schedule cosine");
+  EXPECT_THAT(read_file("runs/mona-1/config.toml"),
+              testing::AllOf(HasSubstr("nesterov = false"), HasSubstr("betas = [0.8, 0.9]"),
+                             HasSubstr("mona-alpha = -3")));
+  output_of("train --config ../runs/mona-1/config.toml", "mkdir elsewhere && cd elsewhere");
+  EXPECT_TRUE(same_run("runs/mona-1", "elsewhere/runs/mona-1"));
+  EXPECT_EQ(json_of("train --config runs/mona-1/config.toml --steps 2")["step"], 2);
+  EXPECT_TRUE(exists(Path("runs/mona-2/report.html")));
+}
+
+TEST_F(CommandLine, EvalSampleAndInspectAgreeWithTheRun) {
+  write_file("val", "The wind turns, and the sails answer the wind.");
+  const Metrics run = json_of(train + "--val-data val --alphabet basic --out run");
+  const Metrics evaluation = json_of("eval run/checkpoint.safetensors --data val");
+  EXPECT_EQ(evaluation["nll"], run["val_nll"]);
+  EXPECT_EQ(evaluation["tokens"], 36);
+  EXPECT_EQ(json_of("eval run --data val --context 20")["tokens"], 40);
+
+  const std::string text = output_of("sample run --prompt 'The ' --tokens 30");
+  EXPECT_THAT(text, testing::StartsWith("The "));
+  EXPECT_EQ(text.size(), 4 + 30 + 1);
+  EXPECT_THAT(output_of("sample run --prompt 'The ' --tokens 30 --json"),
+              testing::StartsWith("{\"text\": " + json_string(text.substr(0, 34))));
+  EXPECT_NE(output_of("sample run --prompt 'The ' --tokens 30 --seed 8"), text);
+  expect_refusal("sample run --prompt 'the #'", "'#' (U+0023)");
+
+  EXPECT_THAT(output_of("inspect run"), HasSubstr("blocks.0.attn.qkv.weight k1"));
+  EXPECT_THAT(output_of("inspect run --json"),
+              HasSubstr(fmt::format("\"logit_bound\": {}", run["attn_logit_bound"])));
+}
+
+TEST_F(CommandLine, SurvivesKillsWhileItSaves) {
+  const std::string run = train + "--optimizer dervish --steps 60 --eval-every 1 --out ";
+  output_of(run + "whole");
+  for (const Index lines : {0, 1, 7, 20, 41}) {
+    Program program(command(run + "killed --resume"));
+    await_lines("killed/metrics.jsonl", lines);
+    program.send(SIGKILL);
+    program.wait();
+  }
+  output_of(run + "killed --resume");
+  EXPECT_TRUE(same_run("whole", "killed"));
+}
+
+TEST_F(CommandLine, AnInterruptSavesTheStepThatItReached) {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const std::string folder = std::to_string(signal);
+    Program program(command(train + "--steps 1000000000 --eval-every 1000000000 --out " + folder));
+    await_lines(Path(folder) / "metrics.jsonl", 1);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    program.send(signal);
+    const ProgramResult result = program.wait();
+    const RunState saved = SavedModel(folder).state();
+    EXPECT_EQ(result.status, 1);
+    EXPECT_THAT(result.errors, HasSubstr(fmt::format("stopped after step {};", saved.step)));
+
+    Trainer unbroken = Trainer::start(saved.settings, nullptr);
+    while (unbroken.state().step < saved.step) unbroken.step();
+    unbroken.save("unbroken");
+    EXPECT_TRUE(read_file("unbroken") == read_file(Path(folder) / "checkpoint.safetensors"));
+  }
+}
+
+TEST_F(CommandLine, AFullDiskLosesNothing) {
+  std::filesystem::copy(GYRE_RUN_V1, "full");
+  std::filesystem::copy(GYRE_RUN_V1, "roomy");
+  const ProgramResult result = run_gyre("train --out full --resume", "ulimit -f 8");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.errors,
+              testing::EndsWith("cannot write full/checkpoint.safetensors.partial: File too large\n"));
+  EXPECT_TRUE(read_file("full/checkpoint.safetensors") == read_file("roomy/checkpoint.safetensors"));
+  output_of("train --out full --resume");
+  output_of("train --out roomy --resume");
+  EXPECT_TRUE(same_run("full", "roomy"));
+}
+
+TEST_F(CommandLine, DivergenceExitsWithOne) {
+  const ProgramResult result = run_gyre(train + "--optimizer adamw --lr 1e30");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.errors, HasSubstr("not finite"));
+}
+
+TEST_F(CommandLine, PolarChangesMatricesAndNothingElse) {
+  const std::map<std::string, Tensor> tensors = {{"bank", Random(1).normal({2, 3, 16, 4})},
+                                                 {"narrow", Random(2).normal({4, 16}, 1e-20F, DType::bf16)},
+                                                 {"vector", Random(3).normal({5})},
+                                                 {"ids", Tensor::of_ids({2, 2}, {1, 2, 3, 4})}};
+  safetensors::write("in", tensors, {{"note", "kept"}});
+  const std::map<std::string, double> tolerances = {
+      {"exact", 0.01}, {"polar-express --ns-steps 8", 0.02}, {"jordan", 0.35}};
+  for (const auto& [method, tolerance] : tolerances) {
+    EXPECT_EQ(json_of("polar in out --precision f32 --method " + method)["matrices"], 7);
+    const safetensors::Reader out("out");
+    EXPECT_EQ(out.metadata().at("note"), "kept");
+    EXPECT_EQ(out.find("narrow")->dtype, "BF16");
+    for (const char* name : {"vector", "ids"}) {
+      EXPECT_TRUE(std::ranges::equal(out.bytes(*out.find(name)), tensors.at(name).bytes())) << name;
+    }
+    for (const char* name : {"bank", "narrow"}) {
+      EXPECT_THAT(optim::singular_values(out.tensor(*out.find(name))),
+                  testing::Each(testing::Each(testing::DoubleNear(1, tolerance))))
+          << method << " " << name;
+    }
+  }
+  const std::string earlier = read_file("out");
+  safetensors::write("in", {{"broken", Tensor::full({2, 2}, NAN)}});
+  expect_refusal("polar in out", "broken is not finite");
+  EXPECT_TRUE(read_file("out") == earlier);
+}
+
+TEST_F(CommandLine, TheReportKeepsNamesAsTextAndItsTablesWithoutGnuplot) {
+  const double nll = json_of(train + "--out '<i>`touch hit`\"&'")["val_nll"];
+  output_of(train + "--steps 0 --out second");
+  output_of("report ./*/ --out page.html");
+  const std::string page = read_file("page.html");
+  EXPECT_THAT(page, HasSubstr("&#60;i&#62;`touch hit`&#34;&#38;"));
+  EXPECT_THAT(page, testing::AllOf(HasSubstr("<svg"), Not(HasSubstr("<i>")), Not(HasSubstr("src="))));
+  EXPECT_FALSE(exists(Path("hit")));
+
+  output_of("report ./*/", "export PATH=.");
+  EXPECT_THAT(read_file("report.html"), testing::AllOf(HasSubstr(fmt::format("{:.4f}", nll)),
+                                                       HasSubstr("gnuplot-nox"), Not(HasSubstr("<svg"))));
+}
+
+TEST_F(CommandLine, TheDemoComparesTwoRuns) {
+  EXPECT_THAT(output_of("demo --steps 1"), testing::AllOf(HasSubstr("\nmuon "), HasSubstr("\ndervish "),
+                                                          testing::EndsWith("runs/demo-1/report.html\n")));
+  EXPECT_THAT(read_file("runs/demo-1/report.html"), HasSubstr("Probe"));
+}
+
+}  // namespace
+}  // namespace gyre::lab
