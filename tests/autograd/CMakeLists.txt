@@ -1,0 +1,1 @@
+gyre_add_tests(autograd SOURCES ops_test.cpp tape_test.cpp LIBRARIES gyre_autograd)
