@@ -1,0 +1,35 @@
+#pragma once
+
+#include "models/transformer.hpp"
+#include "tests/autograd/fixtures.hpp"
+
+namespace gyre::test {
+
+/// No size is a multiple of a vector's width.
+inline TransformerConfig odd_config(Positions positions = Positions::rope, float dropout = 0) {
+  return {.vocabulary = 11,
+          .layers = 2,
+          .heads = 3,
+          .width = 18,
+          .context = 7,
+          .positions = positions,
+          .dropout = dropout};
+}
+
+/// Weights large enough that every part of the model matters to the logits.
+inline Transformer perturbed(const TransformerConfig& config) {
+  Transformer model(config, 1);
+  for (const Parameter& parameter : model.parameters().all()) {
+    const Var noise(Random(2).fork(parameter.name).normal(parameter.value.shape(), 0.2F));
+    parameter.value.copy_from((Var(parameter.value) + noise).value());
+  }
+  return model;
+}
+
+inline Tensor random_tokens(Index sequences, Index positions, std::uint64_t seed = 0) {
+  std::vector<std::int32_t> ids(sequences * positions);
+  for (Index i = 0; i < std::ssize(ids); ++i) ids[i] = Random(seed).below(odd_config().vocabulary, i);
+  return Tensor::of_ids({sequences, positions}, ids);
+}
+
+}  // namespace gyre::test

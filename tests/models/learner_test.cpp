@@ -1,0 +1,143 @@
+#include "lab/learner.hpp"
+
+#include "optim/recipes.hpp"
+#include "tests/models/fixtures.hpp"
+
+namespace gyre::test {
+namespace {
+
+using lab::Batch;
+using lab::Sharding;
+
+Batch batch_of(Index sequences) { return {random_tokens(sequences, 7), random_tokens(sequences, 7, 1)}; }
+
+/// The gradients, then the loss.
+Tensors outcome(const Transformer& model, double loss) {
+  Tensors all = copy_gradients(model.parameters().leaves());
+  all.push_back(Tensor::full({}, loss));
+  return all;
+}
+
+struct Learner {
+  Transformer model{odd_config(Positions::rope, 0.1F), 7};
+  optim::Optimizer optimizer{model.parameters().all(), optim::routes(optim::defaults("muon"))};
+
+  double step(const Batch& batch = batch_of(8), DType precision = DType::f32) {
+    const Random stream = Random(5).fork(optimizer.steps_taken());
+    return lab::train_step(model, optimizer, batch,
+                           {.precision = precision, .accumulate = 4, .dropout = stream});
+  }
+
+  /// Copies of the weights and of the optimizer's buffers.
+  Tensors state() const {
+    Tensors all;
+    for (const Parameter& parameter : model.parameters().all()) all.push_back(parameter.value.clone());
+    for (const auto& buffer : optimizer.state()) all.push_back(buffer.second.clone());
+    return all;
+  }
+};
+
+TEST(Sharding, CoversTheBatchWithAtLeastTheShardsAskedFor) {
+  for (const Index sequences : {1, 7, 32}) {
+    const Tensor batch = Tensor::zeros({sequences, 1});
+    for (const Index positions : {1, 96, 5000}) {
+      for (const Index least : {1, 3, 5, 100}) {
+        const Sharding sharding = Sharding::of(sequences, positions, 128, least);
+        EXPECT_GE(sharding.count(), std::min(least, sequences));
+        Index covered = 0;
+        for (Index shard = 0; shard < sharding.count(); ++shard) {
+          EXPECT_EQ(sharding.part(batch, shard).span().data(), batch[covered].span().data());
+          covered += sharding.part(batch, shard).size(0);
+        }
+        EXPECT_EQ(covered, sequences);
+      }
+    }
+  }
+}
+
+TEST(Learner, AccumulationChangesNeitherGradientsNorDropoutMasks) {
+  const Transformer model = perturbed(odd_config(Positions::learned, 0.3F));
+  const auto in_shards = [&](Index shards) {
+    return outcome(model, lab::compute_gradients(model, batch_of(8), {.accumulate = shards}));
+  };
+  ASSERT_EQ(Sharding::of(8, 7, 18).count(), 1);
+  const Tensors whole = in_shards(1);
+  for (const Index shards : {2, 4, 8}) EXPECT_LT(relative_error(in_shards(shards), whole), 1e-5) << shards;
+}
+
+TEST(Learner, AWeightCountsItsTargetThatOften) {
+  const Transformer model = perturbed(odd_config());
+  Batch weighted = batch_of(3);
+  weighted.weights = Tensor::full({3, 7}, 1);
+  weighted.weights[0].copy_from(Tensor::full({7}, 2));
+  weighted.weights[2].copy_from(Tensor::full({7}, 0));
+  const Batch repeated = batch_of(3);
+  repeated.inputs[2].copy_from(repeated.inputs[0]);
+  repeated.targets[2].copy_from(repeated.targets[0]);
+  const Tensors expected = outcome(model, lab::compute_gradients(model, repeated, {}));
+  EXPECT_LT(
+      relative_error(outcome(model, lab::compute_gradients(model, weighted, {.accumulate = 3})), expected),
+      1e-5);
+}
+
+TEST(Learner, TwentyStepsLearnAndGiveTheSameBitsOnAnyThreadCount) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    const auto train = [&](int threads) {
+      const UseThreads use(threads);
+      Learner learner;
+      std::vector<float> losses(20);
+      for (float& loss : losses) loss = learner.step(batch_of(8), precision);
+      EXPECT_LT(losses.back(), losses.front() - 0.1);
+      Tensors all = learner.state();
+      all.push_back(Tensor::of({20}, losses));
+      return all;
+    };
+    const Tensors expected = train(1);
+    for (const int threads : {2, 3, 7}) EXPECT_TRUE(same_bits(train(threads), expected)) << threads;
+  }
+}
+
+TEST(Learner, AsksTheSystemForNoBlockAfterTheFirstSteps) {
+  const UseThreads use(1);
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    Learner learner;
+    const Batch batch = batch_of(9);
+    for (int step = 0; step < 2; ++step) learner.step(batch, precision);
+    const Index before = system_allocation_count();
+    for (int step = 0; step < 3; ++step) learner.step(batch, precision);
+    EXPECT_EQ(system_allocation_count(), before);
+  }
+}
+
+TEST(Learner, ANonFiniteLossNamesTheStepAndTheTensorAndChangesNothing) {
+  Learner learner;
+  learner.step();
+  learner.step();
+  learner.model.blocks()[1].up.weight.value().span()[3] = std::nanf("");
+  const Tensors before = learner.state();
+  EXPECT_THAT([&] { learner.step(); },
+              fails_with<Diverged>("step 3: the loss is not finite: weight blocks.1.mlp.up.weight"));
+  EXPECT_TRUE(same_bits(learner.state(), before));
+  EXPECT_EQ(learner.optimizer.steps_taken(), 2);
+}
+
+TEST(Learner, RefusesABadBatchAndChangesNothing) {
+  const UseThreads use(3);
+  Learner learner;
+  const Tensors before = learner.state();
+  for (const std::int32_t id : {11, -1}) {
+    for (const auto member : {&Batch::inputs, &Batch::targets}) {
+      const Batch batch = batch_of(8);
+      (batch.*member)[3].span<std::int32_t>()[2] = id;
+      EXPECT_THAT([&] { learner.step(batch); }, fails_with("is outside [0, 11)"));
+    }
+  }
+  const Tensor tokens = random_tokens(2, 7);
+  EXPECT_THAT([&] { learner.step(batch_of(0)); }, fails_with("a batch needs a token"));
+  EXPECT_THAT([&] { learner.step({tokens, random_tokens(3, 7)}); }, fails_with("targets [3, 7] do not fit"));
+  EXPECT_THAT([&] { learner.step({tokens, tokens, Tensor::zeros({2, 7})}); }, fails_with("more than 0"));
+  EXPECT_TRUE(same_bits(learner.state(), before));
+}
+
+}  // namespace
+}  // namespace gyre::test
