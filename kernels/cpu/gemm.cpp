@@ -9,10 +9,9 @@
 namespace gyre::kernels::GYRE_ISA {
 namespace {
 
-/// In words.
-constexpr Index block_depth = 512;
-constexpr Index block_size = 48 * 1024;
-/// Rows are handed out in multiples of this, which every strip height and vector width divides.
+/// The words in a block of the right operand. CPUs with wider vectors have larger L2 caches.
+constexpr Index block_size = 6 * 1024 * lanes;
+/// The rows of the left operand that are packed at a time. Every strip height divides it.
 constexpr Index row_band = 96;
 constexpr double least_flops_per_thread = 5e5;
 
@@ -27,44 +26,74 @@ Range share_of(Index size, Index parts, Index step, Index index) {
   return {boundary(index), boundary(index + 1)};
 }
 
-/// Computes one block of c. Sums that are not finished wait in scratch, so c is written once.
+/// How a product is cut: c into blocks, a thread's task each, and the depth into passes.
+struct Plan {
+  Index passes, pass_depth, row_parts, col_parts;
+  bool threaded;
+};
+
 template <class Format>
-void multiply_block(const Gemm& op, Left left, Range rows, Range cols) {
-  if (op.symmetric) rows.first = std::max(rows.first, cols.first / Format::row_step * Format::row_step);
-  if (rows.size() <= 0) return;
-  [[maybe_unused]] const typename Format::Scope scope;
-  const Index depth = op.a.cols;
-  const Index passes = std::max<Index>(ceil_div(words_of<Format>(depth), block_depth), 1);
+Plan plan_of(const Gemm& op) {
+  const Index rows = op.c.rows, depth = op.a.cols, panels = ceil_div(op.c.cols, panel_width);
+  // Shallower passes if they let all the columns into one block, since the left operand is then read once.
+  const Index fitting_words = block_size / (panels * panel_width);
+  const Index most_words = fitting_words >= 256 ? std::min<Index>(fitting_words, 512) : 512;
+  const Index passes = std::max<Index>(ceil_div(words_of<Format>(depth), most_words), 1);
   const Index pass_depth = round_up(ceil_div(depth, passes), lanes * Format::per_word);
-  const Index padded_cols = round_up(cols.size(), panel_width);
-  const Scratch packed(op.packed_b != nullptr ? 0 : panels_size<Format>(pass_depth, cols.size()));
-  const Scratch waiting(passes > 1 ? round_up(rows.size(), Format::strip_rows) * padded_cols : 0);
+  Index col_parts = ceil_div(panels, block_size / std::max(panel_stride<Format>(pass_depth), panel_width));
+
+  const double flops = 2.0 * op.c.size() * depth;
+  const auto threads = static_cast<Index>(std::clamp<double>(flops / least_flops_per_thread, 1, available_threads()));
+  // A triangle's blocks differ in work, so more of them even out the load.
+  const Index wanted = threads > 1 && op.symmetric ? 4 * threads : threads;
+  // Rows are cut first, while a block has enough to repay packing b, and to bound the sums that wait.
+  const Index row_parts = std::max(passes > 1 ? ceil_div(rows, 8 * row_band) : 1,
+                                   std::min(ceil_div(wanted, col_parts), rows / (2 * row_band)));
+  col_parts = std::min(panels, std::max(col_parts, ceil_div(wanted, row_parts)));
+  const auto uneven = [&](Index blocks) { return blocks % threads != 0 && blocks < 8 * threads; };
+  const bool cut_rows = rows > op.c.cols;
+  Plan plan{passes, pass_depth, row_parts, col_parts, threads > 1};
+  while (uneven(plan.row_parts * plan.col_parts)) ++(cut_rows ? plan.row_parts : plan.col_parts);
+  return plan;
+}
+
+/// Computes one block of c. Sums that are not finished wait in scratch, so c is written once. Without
+/// `whole_left`, the left operand is packed a band at a time, just before its use.
+template <class Format>
+void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Range rows, Range cols) {
+  if (op.symmetric) rows.first = std::max(rows.first, cols.first / Format::row_step * Format::row_step);
+  if (rows.size() <= 0 || cols.size() == 0) return;
+  [[maybe_unused]] const typename Format::Scope scope;
+  const Index depth = op.a.cols, padded_cols = round_up(cols.size(), panel_width);
+  const Panels packed_b{static_cast<const float*>(op.packed_b), panel_stride<Format>(depth)};
+  const Scratch block(op.packed_b != nullptr ? 0 : panels_size<Format>(plan.pass_depth, cols.size()));
+  const Scratch waiting(plan.passes > 1 ? round_up(rows.size(), Format::strip_rows) * padded_cols : 0);
   alignas(64) float finished[Format::strip_rows * panel_width];
 
-  for (Index pass = 0; pass < passes; ++pass) {
-    const Index k = std::min(depth, pass * pass_depth), k_count = std::min(pass_depth, depth - k);
-    const Panels whole{static_cast<const float*>(op.packed_b), panel_stride<Format>(depth)};
+  for (Index pass = 0; pass < plan.passes; ++pass) {
+    const Index k = std::min(depth, pass * plan.pass_depth), k_count = std::min(plan.pass_depth, depth - k);
+    const bool last_pass = pass == plan.passes - 1;
     const Panels panels =
         op.packed_b != nullptr
-            ? Panels{whole.at(cols.first, k / Format::per_word), whole.stride}
-            : pack_panels<Format>(op.b.row_range(k, k_count).col_range(cols.first, cols.size()), packed.data());
-    for (Index row = rows.first; row < rows.last; row += Format::strip_rows) {
+            ? Panels{packed_b.at(cols.first, k / Format::per_word), packed_b.stride}
+            : pack_panels<Format>(op.b.row_range(k, k_count).col_range(cols.first, cols.size()), block.data());
+    const auto multiply_strip = [&](Left left, Index row) {
       const Index height = std::min(Format::strip_rows, rows.last - row);
       const Index last_col = op.symmetric ? std::min(cols.last, row + height) : cols.last;
+      float* sums = plan.passes == 1 ? finished : waiting.data() + (row - rows.first) * padded_cols;
       for (Index col = cols.first; col < last_col; col += panel_width) {
         const Tile tile{row, col, height, std::min(panel_width, cols.last - col)};
-        float* sums = passes == 1 ? finished
-                                  : waiting.data() + (row - rows.first) * padded_cols +
-                                        (col - cols.first) * Format::strip_rows;
-        if (pass == passes - 1) prefetch_tile(op, tile);
-        Format::multiply({.left = left.from(row, k / Format::per_word),
-                          .panel = panels.at(col - cols.first),
-                          .rows = height,
-                          .words = words_of<Format>(k_count),
-                          .sums = sums,
-                          .accumulate = pass > 0});
-        if (pass == passes - 1) finish(op, sums, tile);
+        if (last_pass) prefetch_tile(op, tile);
+        Format::multiply({left, panels.at(col - cols.first), height, words_of<Format>(k_count), sums, pass > 0});
+        if (last_pass) finish(op, sums, tile);
+        if (plan.passes > 1) sums += Format::strip_rows * panel_width;
       }
+    };
+    for (Index first = rows.first; first < rows.last; first += row_band) {
+      const Index count = std::min(row_band, rows.last - first);
+      const LeftOperand<Format> band(op.a.row_range(first, whole_left != nullptr ? 0 : count).col_range(k, k_count));
+      const Left left = whole_left != nullptr ? whole_left->from(first, k / Format::per_word) : band.packed();
+      for (Index row = 0; row < count; row += Format::strip_rows) multiply_strip(left.from(row), first + row);
     }
   }
 }
@@ -90,30 +119,21 @@ void mirror(const View& c) {
 
 template <class Format>
 void multiply_matrices(const Gemm& op) {
-  const Index rows = op.c.rows, cols = op.c.cols, depth = op.a.cols;
-  const LeftOperand<Format> left(op.a);
-  parallel_ranges(rows, round_up(row_grain(depth), lanes),
-                  [&](Index first, Index last) { left.pack_rows(first, last); });
-
-  const Index words = std::clamp<Index>(words_of<Format>(depth), 1, block_depth);
-  const Index panels = ceil_div(cols, panel_width);
-  const auto threads = static_cast<Index>(
-      std::clamp<double>(2.0 * rows * cols * depth / least_flops_per_thread, 1, available_threads()));
-  // Several blocks a thread even out the load. Rows are cut first, while a block still repays packing b for it.
-  const Index wanted = threads == 1 ? 1 : threads * (op.symmetric ? 4 : 1);
-  Index col_parts = ceil_div(panels, std::max<Index>(block_size / (words * panel_width), 1));
-  const Index least_row_parts = words_of<Format>(depth) > block_depth ? ceil_div(rows, 8 * row_band) : 1;
-  const Index row_parts =
-      std::max(least_row_parts, std::min(ceil_div(wanted, col_parts), rows / (2 * row_band)));
-  col_parts = std::min(panels, std::max(col_parts, ceil_div(wanted, row_parts)));
-  while (col_parts < panels && col_parts * row_parts % threads != 0 && col_parts * row_parts < 8 * threads)
-    ++col_parts;
-
+  const Plan plan = plan_of<Format>(op);
+  // A left operand that many blocks read is packed once for all of them.
+  const bool shares_left = plan.col_parts > 2;
+  const Index shared_rows = shares_left ? op.a.rows : 0;
+  const LeftOperand<Format> shared(op.a.row_range(0, shared_rows));
+  if (!shared.is_in_place()) {
+    parallel_ranges(shared_rows, round_up(row_grain(op.a.cols), 16), [&](Index first, Index last) { shared.pack_rows(first, last); });
+  }
+  const Left whole_left = shared.rows();
   const auto block = [&](Index i) {
-    multiply_block<Format>(op, left.rows(), share_of(rows, row_parts, Format::strip_rows, i % row_parts),
-                           share_of(cols, col_parts, panel_width, i / row_parts));
+    multiply_block<Format>(op, plan, shares_left ? &whole_left : nullptr,
+                           share_of(op.c.rows, plan.row_parts, Format::strip_rows, i % plan.row_parts),
+                           share_of(op.c.cols, plan.col_parts, panel_width, i / plan.row_parts));
   };
-  parallel_for(row_parts * col_parts, block, threads > 1);
+  parallel_for(plan.row_parts * plan.col_parts, block, plan.threaded);
   if (op.symmetric) mirror(op.c);
 }
 

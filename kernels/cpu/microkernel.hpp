@@ -99,8 +99,8 @@ struct F32Format {
   static constexpr Index per_word = 1, word_step = 4, row_step = 1, strip_rows = tile_rows;
   struct Scope {};
 
-  static Vec along(const auto& get) { return get(0); }
-  static Vec across(const auto& get) { return get(0); }
+  static Vec along(const auto& get) { return widen(get(0)); }
+  static Vec across(const auto& get) { return widen(get(0)); }
   static Vec multiply_add(Vec sum, Vec a, Vec b) { return sum + a * b; }
   static void multiply(const Product& product) { multiply_in_registers<F32Format>(product); }
   static double spin() { return spin_in_registers<F32Format>(); }

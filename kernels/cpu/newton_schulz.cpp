@@ -12,12 +12,14 @@ namespace gyre::kernels::GYRE_ISA {
 namespace {
 
 /// How many steps the next group takes. Rounding in R grows by a² a step, so the product of the a's is limited.
-/// After the first group X's own rounding has grown too, and the limit is tighter.
+/// After the first group X's own rounding has grown too, and the limit is tighter. In bf16, a product of 13
+/// already lets an ill-conditioned X overshoot, and one of 16 lets it diverge.
 std::size_t group_size(std::span<const Quintic> steps, const View& x, bool first) {
   if (2 * x.cols <= 3 * x.rows) return 1;
+  const double limit = x.dtype == DType::bf16 ? 12 : first ? 48 : 16;
   std::size_t size = 1;
   double growth = std::abs(steps[0].a);
-  while (size < steps.size() && (growth *= std::abs(steps[size].a)) <= (first ? 48 : 16)) ++size;
+  while (size < steps.size() && (growth *= std::abs(steps[size].a)) <= limit) ++size;
   return size;
 }
 

@@ -40,9 +40,9 @@ template <class Format, Side side, bool lies_along_depth, bool ragged, class T>
                                                float* target, Index target_stride) {
   const auto read = [&](Index outer, Index outer_size, Index inner, Index inner_size) {
     if constexpr (ragged) {
-      return outer < outer_size ? load(source + outer * stride + inner, part_of(inner_size - inner)) : Vec{};
+      return load_stored(source + outer * stride + inner, part_of(outer < outer_size ? inner_size - inner : 0));
     } else {
-      return load(source + outer * stride + inner);
+      return load_stored(source + outer * stride + inner, Whole{});
     }
   };
   Square square;
@@ -115,25 +115,23 @@ class LeftOperand {
  public:
   /// Reserves room; `pack_rows` fills it.
   explicit LeftOperand(const View& matrix)
-      : matrix_(matrix),
-        in_place_(is_usable_in_place(matrix)),
-        packed_(in_place_ ? 0 : round_up(matrix.rows, lanes) * left_stride<Format>(matrix.cols)) {}
+      : matrix_(matrix), packed_(is_in_place() ? 0 : round_up(matrix.rows, lanes) * left_stride<Format>(matrix.cols)) {}
 
-  static bool is_usable_in_place(const View& matrix) {
-    return matrix.dtype == Format::precision && size_of(matrix.dtype) * Format::per_word == 4 &&
-           matrix.col_stride == 1 && matrix.cols % (Format::per_word * Format::word_step) == 0 &&
-           matrix.rows % Format::row_step == 0;
+  bool is_in_place() const {
+    return matrix_.dtype == Format::precision && size_of(matrix_.dtype) * Format::per_word == 4 &&
+           matrix_.col_stride == 1 && matrix_.cols % (Format::per_word * Format::word_step) == 0 &&
+           matrix_.rows % Format::row_step == 0;
   }
 
   /// `first` is a multiple of `lanes`.
   void pack_rows(Index first, Index last) const {
-    if (in_place_) return;
+    if (is_in_place()) return;
     const Index stride = left_stride<Format>(matrix_.cols);
     pack<Format, Side::left>(matrix_.row_range(first, last - first), packed_.data() + first * stride, stride);
   }
 
   Left rows() const {
-    if (in_place_) return {matrix_.at(0, 0), matrix_.row_stride * size_of(matrix_.dtype)};
+    if (is_in_place()) return {matrix_.at(0, 0), matrix_.row_stride * size_of(matrix_.dtype)};
     return {reinterpret_cast<const std::byte*>(packed_.data()), 4 * left_stride<Format>(matrix_.cols)};
   }
 
@@ -144,7 +142,7 @@ class LeftOperand {
 
  private:
   View matrix_;
-  bool in_place_;
+  
   Scratch packed_;
 };
 

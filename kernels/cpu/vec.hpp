@@ -7,15 +7,13 @@
 #include GYRE_VECTORS
 
 // Every CPU kernel is written once over Vec, a register of f32 lanes with the usual operators, and compiled
-// once per instruction set into the namespace GYRE_ISA. A dtype shows only in `load` and `store`.
+// once per instruction set into the namespace GYRE_ISA. A dtype shows only in `load` and `store`. The header
+// GYRE_VECTORS gives the types, and what operators cannot say well. Its max(a, b) and min(a, b) give b if either is NaN.
 
 namespace gyre::kernels::GYRE_ISA {
 
 inline Vec splat(float x) { return x - Vec{}; }
 
-// If either is NaN, these give b.
-inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
-inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 inline Vec abs(Vec x) { return Vec(Bits(x) & 0x7FFFFFFFU); }
 
 template <class Function>
@@ -79,6 +77,7 @@ template <int distance = lanes / 2>
   if constexpr (distance > 1) transpose<distance / 2>(rows);
 }
 
+inline Vec widen(Vec x) { return x; }
 inline Vec widen(Halves x) { return Vec(zero_extend(x) << 16); }
 
 #ifndef GYRE_NATIVE_BF16
@@ -87,6 +86,7 @@ inline Vec round_to_bf16(Vec x) {
   const Bits nearest = (Bits(x) + 0x7FFFU + ((Bits(x) >> 16) & 1U)) & 0xFFFF0000U;
   return abs(x) <= __builtin_inff() ? Vec(nearest) : splat(__builtin_nanf(""));
 }
+inline Vec round_to_bf16(Halves x) { return widen(x); }
 inline Halves narrow(Vec x) { return low_halves(Bits(round_to_bf16(x)) >> 16); }
 #endif
 
@@ -112,10 +112,15 @@ T load_bytes(const void* source) {
 using UnalignedVec = float __attribute__((vector_size(sizeof(Vec)), aligned(4)));
 using UnalignedHalves = std::uint16_t __attribute__((vector_size(sizeof(Halves)), aligned(2)));
 
-inline Vec load(const float* source, Whole = {}) { return load_bytes<Vec>(source); }
-inline Vec load(const float* source, Part part) { return load_first(source, part.count); }
-inline Vec load(const BFloat16* source, Whole = {}) { return widen(load_bytes<Halves>(source)); }
-inline Vec load(const BFloat16* source, Part part) { return widen(load_first(source, part.count)); }
+// Lanes in the dtype that they are stored in.
+inline Vec load_stored(const float* source, Whole) { return load_bytes<Vec>(source); }
+inline Halves load_stored(const BFloat16* source, Whole) { return load_bytes<Halves>(source); }
+auto load_stored(const auto* source, Part part) { return load_first(source, part.count); }
+
+template <class T, class Extent = Whole>
+Vec load(const T* source, Extent extent = {}) {
+  return widen(load_stored(source, extent));
+}
 
 inline void store(float* target, Vec x, Whole = {}) { *reinterpret_cast<UnalignedVec*>(target) = x; }
 inline void store(float* target, Vec x, Part part) { store_first(target, x, part.count); }

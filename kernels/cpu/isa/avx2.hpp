@@ -18,6 +18,8 @@ using Bits = std::uint32_t __attribute__((vector_size(32)));
 using Halves = std::uint16_t __attribute__((vector_size(16)));
 using Doubles = double __attribute__((vector_size(32)));
 
+inline Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+inline Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 inline Bits zero_extend(Halves x) { return Bits(_mm256_cvtepu16_epi32(__m128i(x))); }
 /// Each lane must be below 2¹⁶.
 inline Halves low_halves(Bits x) {

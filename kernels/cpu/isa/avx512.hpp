@@ -19,6 +19,8 @@ using Doubles = double __attribute__((vector_size(64)));
 constexpr __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
 
 // The forms without a mask start from an undefined register, which g++ 12 reports as uninitialised.
+inline Vec max(Vec a, Vec b) { return _mm512_maskz_max_ps(first_lanes(lanes), a, b); }
+inline Vec min(Vec a, Vec b) { return _mm512_maskz_min_ps(first_lanes(lanes), a, b); }
 inline Bits zero_extend(Halves x) { return Bits(_mm512_maskz_cvtepu16_epi32(first_lanes(lanes), __m256i(x))); }
 inline Halves low_halves(Bits x) { return Halves(_mm512_maskz_cvtepi32_epi16(first_lanes(lanes), __m512i(x))); }
 inline Doubles lower_doubles(Vec x) {
@@ -56,6 +58,12 @@ inline Vec narrow_interleaved(Vec even, Vec odd) {
   return Vec(__builtin_shufflevector(joined, joined, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8,
                                      24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));
 }
+
+// What is bf16 already only has to move.
+inline Vec narrow_joined(Halves first, Halves second) {
+  return Vec(__builtin_shufflevector(__m256(first), __m256(second), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+}
+inline Vec narrow_interleaved(Halves even, Halves odd) { return Vec(zero_extend(even) | zero_extend(odd) << 16); }
 
 /// Each lane of a and b holds two bf16: sum + a₀b₀ + a₁b₁.
 inline Vec add_pair_products(Vec sum, Vec a, Vec b) { return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b)); }

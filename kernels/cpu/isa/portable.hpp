@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+
 #include <cstring>
 
 #include "core/types.hpp"
@@ -23,6 +23,8 @@ using Bits = std::uint32_t __attribute__((vector_size(16)));
 using Halves = std::uint16_t __attribute__((vector_size(8)));
 using Doubles = double __attribute__((vector_size(16)));
 
+inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
+inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
 inline Bits zero_extend(Halves x) { return __builtin_convertvector(x, Bits); }
 inline Halves low_halves(Bits x) { return __builtin_convertvector(x, Halves); }
 inline Doubles lower_doubles(Vec x) { return Doubles{x[0], x[1]}; }

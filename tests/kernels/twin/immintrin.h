@@ -65,66 +65,72 @@ inline thread_local Tiles tiles;
 
 }  // namespace gyre::twin
 
-#define GYRE_TWIN [[gnu::noinline]] inline
 
-GYRE_TWIN __m512i _mm512_maskz_cvtepu16_epi32(__mmask16 mask, __m256i x) {
+
+inline __m512 _mm512_maskz_max_ps(__mmask16 mask, __m512 a, __m512 b) {
+  return gyre::twin::masked<__m512>(mask, [&](int i) { return a[i] > b[i] ? a[i] : b[i]; });
+}
+inline __m512 _mm512_maskz_min_ps(__mmask16 mask, __m512 a, __m512 b) {
+  return gyre::twin::masked<__m512>(mask, [&](int i) { return a[i] < b[i] ? a[i] : b[i]; });
+}
+inline __m512i _mm512_maskz_cvtepu16_epi32(__mmask16 mask, __m256i x) {
   return gyre::twin::masked<__m512i>(mask, [&](int i) { return x[i]; });
 }
-GYRE_TWIN __m256i _mm512_maskz_cvtepi32_epi16(__mmask16 mask, __m512i x) {
+inline __m256i _mm512_maskz_cvtepi32_epi16(__mmask16 mask, __m512i x) {
   return gyre::twin::masked<__m256i>(mask, [&](int i) { return static_cast<std::uint16_t>(x[i]); });
 }
-GYRE_TWIN __m512d _mm512_maskz_cvtps_pd(__mmask8 mask, __m256 x) {
+inline __m512d _mm512_maskz_cvtps_pd(__mmask8 mask, __m256 x) {
   return gyre::twin::masked<__m512d>(mask, [&](int i) { return x[i]; });
 }
-GYRE_TWIN __m512 _mm512_maskz_loadu_ps(__mmask16 mask, const void* source) {
+inline __m512 _mm512_maskz_loadu_ps(__mmask16 mask, const void* source) {
   return gyre::twin::masked<__m512>(mask, [&](int i) { return static_cast<const float*>(source)[i]; });
 }
-GYRE_TWIN __m256i _mm256_maskz_loadu_epi16(__mmask16 mask, const void* source) {
+inline __m256i _mm256_maskz_loadu_epi16(__mmask16 mask, const void* source) {
   return gyre::twin::masked<__m256i>(mask, [&](int i) { return static_cast<const std::uint16_t*>(source)[i]; });
 }
-GYRE_TWIN void _mm512_mask_storeu_ps(void* target, __mmask16 mask, __m512 x) {
+inline void _mm512_mask_storeu_ps(void* target, __mmask16 mask, __m512 x) {
   gyre::twin::store_masked<float>(target, mask, x);
 }
-GYRE_TWIN void _mm256_mask_storeu_epi16(void* target, __mmask16 mask, __m256i x) {
+inline void _mm256_mask_storeu_epi16(void* target, __mmask16 mask, __m256i x) {
   gyre::twin::store_masked<std::uint16_t>(target, mask, x);
 }
 
-GYRE_TWIN __m256bh _mm512_cvtneps_pbh(__m512 x) {
+inline __m256bh _mm512_cvtneps_pbh(__m512 x) {
   return gyre::twin::masked<__m256bh>(0xFFFF, [&](int i) { return gyre::twin::narrowed(x[i]); });
 }
 /// The second operand fills the low half.
-GYRE_TWIN __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
+inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
   __m512bh result{};
   for (int i = 0; i < 32; ++i) result[i] = gyre::twin::narrowed(i < 16 ? low[i] : high[i - 16]);
   return result;
 }
-GYRE_TWIN __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b) {
+inline __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b) {
   for (int i = 31; i >= 0; --i) sum[i / 2] = gyre::twin::add_product(sum[i / 2], a[i], b[i]);
   return sum;
 }
 
-GYRE_TWIN void _tile_release() { gyre::twin::tiles = {}; }
-GYRE_TWIN void _tile_loadconfig(const void* config) {
+inline void _tile_release() { gyre::twin::tiles = {}; }
+inline void _tile_loadconfig(const void* config) {
   _tile_release();
   std::memcpy(gyre::twin::tiles.config, config, 64);
 }
-GYRE_TWIN void _tile_zero(int tile) {
+inline void _tile_zero(int tile) {
   std::memset(gyre::twin::tiles.data[tile], 0, 64L * gyre::twin::tiles.rows(tile));
 }
-GYRE_TWIN void _tile_loadd(int tile, const void* base, long stride) {
+inline void _tile_loadd(int tile, const void* base, long stride) {
   auto& tiles = gyre::twin::tiles;
   for (int row = 0; row < tiles.rows(tile); ++row) {
     std::memcpy(tiles.data[tile][row], static_cast<const char*>(base) + row * stride, tiles.row_bytes(tile));
   }
 }
-GYRE_TWIN void _tile_stored(int tile, void* base, long stride) {
+inline void _tile_stored(int tile, void* base, long stride) {
   auto& tiles = gyre::twin::tiles;
   for (int row = 0; row < tiles.rows(tile); ++row) {
     std::memcpy(static_cast<char*>(base) + row * stride, tiles.data[tile][row], tiles.row_bytes(tile));
   }
 }
 /// sums[m][n] += Σ over k and the two halves of left[m][k]·right[k][n], all in 32-bit words.
-GYRE_TWIN void _tile_dpbf16ps(int sums, int left, int right) {
+inline void _tile_dpbf16ps(int sums, int left, int right) {
   auto& tiles = gyre::twin::tiles;
   if (tiles.rows(sums) != tiles.rows(left) || tiles.row_bytes(left) != 4 * tiles.rows(right) ||
       tiles.row_bytes(sums) != tiles.row_bytes(right)) {
