@@ -43,7 +43,8 @@ Plan plan_of(const Gemm& op) {
   Index col_parts = ceil_div(panels, block_size / std::max(panel_stride<Format>(pass_depth), panel_width));
 
   const double flops = 2.0 * op.c.size() * depth;
-  const auto threads = static_cast<Index>(std::clamp<double>(flops / least_flops_per_thread, 1, available_threads()));
+  const auto threads =
+      static_cast<Index>(std::clamp<double>(flops / least_flops_per_thread, 1, available_threads()));
   // A triangle's blocks differ in work, so more of them even out the load.
   const Index wanted = threads > 1 && op.symmetric ? 4 * threads : threads;
   // Rows are cut first, while a block has enough to repay packing b, and to bound the sums that wait.
@@ -84,14 +85,16 @@ void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Ra
       for (Index col = cols.first; col < last_col; col += panel_width) {
         const Tile tile{row, col, height, std::min(panel_width, cols.last - col)};
         if (last_pass) prefetch_tile(op, tile);
-        Format::multiply({left, panels.at(col - cols.first), height, words_of<Format>(k_count), sums, pass > 0});
+        Format::multiply(
+            {left, panels.at(col - cols.first), height, words_of<Format>(k_count), sums, pass > 0});
         if (last_pass) finish(op, sums, tile);
         if (plan.passes > 1) sums += Format::strip_rows * panel_width;
       }
     };
     for (Index first = rows.first; first < rows.last; first += row_band) {
       const Index count = std::min(row_band, rows.last - first);
-      const LeftOperand<Format> band(op.a.row_range(first, whole_left != nullptr ? 0 : count).col_range(k, k_count));
+      const LeftOperand<Format> band(
+          op.a.row_range(first, whole_left != nullptr ? 0 : count).col_range(k, k_count));
       const Left left = whole_left != nullptr ? whole_left->from(first, k / Format::per_word) : band.packed();
       for (Index row = 0; row < count; row += Format::strip_rows) multiply_strip(left.from(row), first + row);
     }
@@ -125,7 +128,8 @@ void multiply_matrices(const Gemm& op) {
   const Index shared_rows = shares_left ? op.a.rows : 0;
   const LeftOperand<Format> shared(op.a.row_range(0, shared_rows));
   if (!shared.is_in_place()) {
-    parallel_ranges(shared_rows, round_up(row_grain(op.a.cols), 16), [&](Index first, Index last) { shared.pack_rows(first, last); });
+    parallel_ranges(shared_rows, round_up(row_grain(op.a.cols), 16),
+                    [&](Index first, Index last) { shared.pack_rows(first, last); });
   }
   const Left whole_left = shared.rows();
   const auto block = [&](Index i) {

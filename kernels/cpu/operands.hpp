@@ -115,7 +115,8 @@ class LeftOperand {
  public:
   /// Reserves room; `pack_rows` fills it.
   explicit LeftOperand(const View& matrix)
-      : matrix_(matrix), packed_(is_in_place() ? 0 : round_up(matrix.rows, lanes) * left_stride<Format>(matrix.cols)) {}
+      : matrix_(matrix),
+        packed_(is_in_place() ? 0 : round_up(matrix.rows, lanes) * left_stride<Format>(matrix.cols)) {}
 
   bool is_in_place() const {
     return matrix_.dtype == Format::precision && size_of(matrix_.dtype) * Format::per_word == 4 &&
@@ -142,7 +143,7 @@ class LeftOperand {
 
  private:
   View matrix_;
-  
+
   Scratch packed_;
 };
 

@@ -8,7 +8,8 @@
 
 // Every CPU kernel is written once over Vec, a register of f32 lanes with the usual operators, and compiled
 // once per instruction set into the namespace GYRE_ISA. A dtype shows only in `load` and `store`. The header
-// GYRE_VECTORS gives the types, and what operators cannot say well. Its max(a, b) and min(a, b) give b if either is NaN.
+// GYRE_VECTORS gives the types, and what operators cannot say well. Its max(a, b) and min(a, b) give b if
+// either is NaN.
 
 namespace gyre::kernels::GYRE_ISA {
 

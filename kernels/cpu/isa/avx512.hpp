@@ -61,9 +61,12 @@ inline Vec narrow_interleaved(Vec even, Vec odd) {
 
 // What is bf16 already only has to move.
 inline Vec narrow_joined(Halves first, Halves second) {
-  return Vec(__builtin_shufflevector(__m256(first), __m256(second), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+  return Vec(__builtin_shufflevector(__m256(first), __m256(second), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,
+                                     13, 14, 15));
 }
-inline Vec narrow_interleaved(Halves even, Halves odd) { return Vec(zero_extend(even) | zero_extend(odd) << 16); }
+inline Vec narrow_interleaved(Halves even, Halves odd) {
+  return Vec(zero_extend(even) | zero_extend(odd) << 16);
+}
 
 /// Each lane of a and b holds two bf16: sum + a₀b₀ + a₁b₁.
 inline Vec add_pair_products(Vec sum, Vec a, Vec b) { return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b)); }

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include <cstring>
 
 #include "core/types.hpp"

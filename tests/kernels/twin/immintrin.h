@@ -65,8 +65,6 @@ inline thread_local Tiles tiles;
 
 }  // namespace gyre::twin
 
-
-
 inline __m512 _mm512_maskz_max_ps(__mmask16 mask, __m512 a, __m512 b) {
   return gyre::twin::masked<__m512>(mask, [&](int i) { return a[i] > b[i] ? a[i] : b[i]; });
 }
