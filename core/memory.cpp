@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "core/device.hpp"
 #include "core/error.hpp"
 
 namespace gyre {
@@ -37,9 +38,15 @@ thread_local std::array<IdleBlock*, size_classes> idle_blocks{};
 thread_local bool thread_is_ending = false;
 std::atomic<Index> system_allocations = 0;
 
+void release_idle_blocks() {
+  for (IdleBlock*& idle : idle_blocks) {
+    while (idle != nullptr) std::free(std::exchange(idle, idle->next));
+  }
+}
+
 struct ReleaseAtThreadEnd {
   ~ReleaseAtThreadEnd() {
-    release_idle_memory();
+    release_idle_blocks();
     thread_is_ending = true;
   }
 };
@@ -47,6 +54,10 @@ struct ReleaseAtThreadEnd {
 }  // namespace
 
 Block::Block(Index bytes, Device device) : size_class_(size_class_of(bytes)), device_(device) {
+  if (device == Device::cuda) {
+    data_ = gpu_pool::take(bytes_of(size_class_));
+    return;
+  }
   if (IdleBlock*& idle = idle_blocks[size_class_]; idle != nullptr) {
     data_ = std::exchange(idle, idle->next);
     return;
@@ -57,6 +68,10 @@ Block::Block(Index bytes, Device device) : size_class_(size_class_of(bytes)), de
 }
 
 Block::~Block() {
+  if (device_ == Device::cuda) {
+    gpu_pool::give_back(data_, bytes_of(size_class_));
+    return;
+  }
   if (thread_is_ending) {
     std::free(data_);
     return;
@@ -66,11 +81,10 @@ Block::~Block() {
 }
 
 void release_idle_memory() {
-  for (IdleBlock*& idle : idle_blocks) {
-    while (idle != nullptr) std::free(std::exchange(idle, idle->next));
-  }
+  release_idle_blocks();
+  gpu_pool::release_idle();
 }
 
-Index system_allocation_count() { return system_allocations; }
+Index system_allocation_count() { return system_allocations + gpu_pool::allocation_count(); }
 
 }  // namespace gyre

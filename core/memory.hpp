@@ -8,6 +8,7 @@ namespace gyre {
 
 /// Uninitialised, 64-byte aligned memory from the calling thread's pool. The block that a thread freed last is
 /// the one it gets next, so a step that repeats runs in warm memory and asks the system for none.
+/// A GPU's blocks come from gpu_pool.
 class Block {
  public:
   /// Throws Error, with the size, if the system has no more.
@@ -28,7 +29,7 @@ class Block {
   Device device_;
 };
 
-/// Hands the calling thread's idle blocks back to the system, as after loading a file.
+/// Hands the calling thread's idle blocks and the GPU's back to the system, as after loading a file.
 void release_idle_memory();
 
 /// How many blocks all pools have had to ask the system for.

@@ -215,7 +215,11 @@ void write(const Path& path, const std::map<std::string, Tensor>& tensors, const
   entries.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors)
     entries.push_back({name, stored_name(tensor.dtype()), tensor.shape()});
-  write(path, entries, metadata, [&](const Entry& entry) { return tensors.at(entry.name).bytes(); });
+  Tensor on_host;
+  write(path, entries, metadata, [&](const Entry& entry) {
+    on_host = tensors.at(entry.name).to(Device::cpu);
+    return on_host.bytes();
+  });
 }
 
 }  // namespace gyre::safetensors

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/device.hpp"
 #include "core/error.hpp"
 
 namespace gyre {
@@ -15,9 +16,13 @@ Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
   return tensor;
 }
 
-Tensor Tensor::zeros(const Shape& shape, DType dtype) {
-  Tensor tensor = empty(shape, dtype);
-  std::ranges::fill(tensor.bytes(), std::byte{0});
+Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device) {
+  Tensor tensor = empty(shape, dtype, device);
+  if (device == Device::cpu) {
+    std::ranges::fill(tensor.bytes(), std::byte{0});
+  } else {
+    gpu_memory().zero(tensor.data_, tensor.byte_count());
+  }
   return tensor;
 }
 
@@ -45,15 +50,21 @@ Tensor Tensor::of_ids(const Shape& shape, const std::vector<std::int32_t>& ids) 
   return tensor;
 }
 
+std::span<std::byte> Tensor::bytes() const {
+  require_host();
+  return {data_, static_cast<std::size_t>(byte_count())};
+}
+
 std::vector<float> Tensor::values() const {
+  const Tensor host = to(Device::cpu);
   std::vector<float> widened(size());
   const auto widen = [&](auto elements) {
     std::ranges::transform(elements, widened.begin(), [](auto x) { return static_cast<float>(x); });
   };
   switch (dtype_) {
-    case DType::f32: widen(span()); break;
-    case DType::bf16: widen(span<BFloat16>()); break;
-    case DType::i32: widen(span<std::int32_t>()); break;
+    case DType::f32: widen(host.span()); break;
+    case DType::bf16: widen(host.span<BFloat16>()); break;
+    case DType::i32: widen(host.span<std::int32_t>()); break;
   }
   return widened;
 }
@@ -89,15 +100,28 @@ Tensor Tensor::clone() const {
   return copy;
 }
 
+Tensor Tensor::to(Device device) const {
+  if (!block_ || this->device() == device) return *this;
+  Tensor copy = empty(shape_, dtype_, device);
+  copy.copy_from(*this);
+  return copy;
+}
+
 void Tensor::copy_from(const Tensor& source) const {
   require(source.shape_ == shape_ && source.dtype_ == dtype_, "copy: {} {} does not fit {} {}",
           name_of(source.dtype_), source.shape_, name_of(dtype_), shape_);
-  std::ranges::copy(source.bytes(), data_);
+  require(block_ && source.block_, "copy: a tensor is absent");
+  copy_bytes(data_, device(), source.data_, source.device(), byte_count());
 }
 
 void Tensor::require_dtype(DType expected) const {
   require(block_ != nullptr, "expected a tensor of {}, got none", name_of(expected));
   require(dtype_ == expected, "expected a tensor of {}, got {}", name_of(expected), name_of(dtype_));
+}
+
+void Tensor::require_host() const {
+  require(!block_ || device() == Device::cpu,
+          "the host cannot reach a tensor of {} on cuda in place; copy it first, with to(Device::cpu)", shape_);
 }
 
 }  // namespace gyre

@@ -16,7 +16,7 @@ class Tensor {
   Tensor() = default;
 
   static Tensor empty(const Shape& shape, DType dtype = DType::f32, Device device = Device::cpu);
-  static Tensor zeros(const Shape& shape, DType dtype = DType::f32);
+  static Tensor zeros(const Shape& shape, DType dtype = DType::f32, Device device = Device::cpu);
   static Tensor full(const Shape& shape, float value);
   /// Copies values from the host, rounding them if the dtype is bf16.
   static Tensor of(const Shape& shape, const std::vector<float>& values, DType dtype = DType::f32);
@@ -35,12 +35,22 @@ class Tensor {
   /// Whether another handle can reach these elements.
   bool is_shared() const { return block_.use_count() > 1; }
 
-  std::span<std::byte> bytes() const { return {data_, static_cast<std::size_t>(size() * size_of(dtype_))}; }
-  /// The elements in place. T must be the dtype's own type.
+  /// Where the elements start on the tensor's device, for its kernels.
+  std::byte* address() const { return data_; }
+  /// The same, where T must be the dtype's own type.
+  template <class T = float>
+  T* data() const {
+    require_dtype(dtype_of<T>);
+    return reinterpret_cast<T*>(data_);
+  }
+  Index byte_count() const { return size() * size_of(dtype_); }
+
+  /// The elements in place, for the host. Both refuse a tensor on a GPU.
+  std::span<std::byte> bytes() const;
   template <class T = float>
   std::span<T> span() const {
-    require_dtype(dtype_of<T>);
-    return {reinterpret_cast<T*>(data_), static_cast<std::size_t>(size())};
+    require_host();
+    return {data<T>(), static_cast<std::size_t>(size())};
   }
   /// The elements, of any dtype, copied to the host as f32.
   std::vector<float> values() const;
@@ -55,11 +65,14 @@ class Tensor {
   Tensor operator[](Index entry) const;
 
   Tensor clone() const;
-  /// Overwrites the elements with those of a tensor of the same shape and dtype.
+  /// This tensor if it is absent or there already, and otherwise a copy.
+  Tensor to(Device device) const;
+  /// Overwrites the elements with those of a tensor of the same shape and dtype, on any device.
   void copy_from(const Tensor& source) const;
 
  private:
   void require_dtype(DType expected) const;
+  void require_host() const;
 
   std::shared_ptr<Block> block_;
   std::byte* data_ = nullptr;

@@ -13,7 +13,9 @@ constexpr Index ceil_div(Index value, Index step) { return (value + step - 1) / 
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
 
 /// Where a tensor's memory lives, and so which kernels may touch it.
-enum class Device : std::uint8_t { cpu };
+enum class Device : std::uint8_t { cpu, cuda };
+
+constexpr std::string_view name_of(Device device) { return device == Device::cpu ? "cpu" : "cuda"; }
 
 enum class DType : std::uint8_t { f32, bf16, i32 };
 

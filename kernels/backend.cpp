@@ -1,5 +1,6 @@
 #include "kernels/backend.hpp"
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <string>
@@ -9,7 +10,10 @@
 namespace gyre::kernels {
 namespace {
 
-std::atomic<const Backend*> overriding_backend = nullptr;
+std::atomic<const Backend*>& overriding_backend(Device device) {
+  static std::array<std::atomic<const Backend*>, 2> by_device{};
+  return by_device[static_cast<int>(device)];
+}
 
 const Backend& choose_cpu_backend() {
   const std::vector<const Backend*> backends = cpu_backends();
@@ -25,13 +29,15 @@ const Backend& choose_cpu_backend() {
 
 }  // namespace
 
-const Backend& on(Device /*device*/) {
-  if (const Backend* backend = overriding_backend) return *backend;
+const Backend& on(Device device) {
+  if (const Backend* backend = overriding_backend(device)) return *backend;
+  require(device == Device::cpu, "device cuda is not available: this build of Gyre runs on the CPU only");
   static const Backend& chosen = choose_cpu_backend();
   return chosen;
 }
 
-UseBackend::UseBackend(const Backend& backend) : previous_(overriding_backend.exchange(&backend)) {}
-UseBackend::~UseBackend() { overriding_backend = previous_; }
+UseBackend::UseBackend(const Backend& backend)
+    : device_(backend.device), previous_(overriding_backend(device_).exchange(&backend)) {}
+UseBackend::~UseBackend() { overriding_backend(device_) = previous_; }
 
 }  // namespace gyre::kernels

@@ -8,6 +8,8 @@
 
 namespace gyre::kernels {
 
+struct Queue;
+
 /// One implementation of every kernel. This table is the seam between devices: code above it never knows which
 /// one it runs on.
 struct Backend {
@@ -34,6 +36,8 @@ struct Backend {
   void (*newton_schulz)(const NewtonSchulz&);
   /// Runs products on the calling thread's registers alone and returns their FLOPs. Timed, that is the ceiling.
   double (*spin_multipliers)(DType precision);
+  /// Null if kernels run as they are called. See flow.hpp.
+  const Queue* queue = nullptr;
 };
 
 /// Plain loops in double precision: the oracle for all the others.
@@ -55,6 +59,7 @@ class UseBackend {
   UseBackend& operator=(const UseBackend&) = delete;
 
  private:
+  Device device_;
   const Backend* previous_;
 };
 

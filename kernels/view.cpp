@@ -13,7 +13,7 @@ View grouped(const Tensor& tensor, int matrix_axes, int row_axes) {
   const Shape& shape = tensor.shape();
   const int first_row_axis = std::max(shape.rank() - matrix_axes, 0);
   const int first_col_axis = std::max(shape.rank() - row_axes, 0);
-  return View::dense(tensor.bytes().data(), tensor.dtype(), shape.product(0, first_row_axis),
+  return View::dense(tensor.address(), tensor.dtype(), shape.product(0, first_row_axis),
                      shape.product(first_row_axis, first_col_axis),
                      shape.product(first_col_axis, shape.rank()));
 }
