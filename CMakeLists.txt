@@ -14,7 +14,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Option structs leave most fields at their defaults, which -Wextra would report.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${GYRE_WERROR}>:-Werror>)
+set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${GYRE_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+include(kernels/cuda/architectures.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -30,6 +30,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   gyre_add_isa(gyre_kernels neon portable)
 endif()
 
+add_subdirectory(cuda)
+
 add_library(gyre_parity parity/elementwise.cpp parity/gemm.cpp parity/layers.cpp parity/operands.cpp
                         parity/parity.cpp)
 target_link_libraries(gyre_parity PUBLIC gyre_kernels)

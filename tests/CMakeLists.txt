@@ -13,6 +13,6 @@ function(gyre_add_tests layer)
                        PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
-foreach(layer core kernels autograd models optim lab)
+foreach(layer core kernels cuda autograd models optim lab)
   add_subdirectory(${layer})
 endforeach()

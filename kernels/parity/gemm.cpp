@@ -56,7 +56,7 @@ Case product_case(const Sizes& size, DType precision, std::uint64_t variant) {
     if (has(13) && c.layout == Layout::padded_rows) op.bias = operands.input({1, size.cols});
     if (has(14) && op.gelu) op.slope = operands.output(c);
     if (has(15)) op.gate = operands.input(c);
-    const Block packed(backend.packed_bytes(op.b, precision));
+    const Block packed(backend.packed_bytes(op.b, precision), operands.device());
     if (has(6)) {
       backend.pack_right({packed.data(), op.b, precision});
       op.packed_b = packed.data();

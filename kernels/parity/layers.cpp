@@ -24,10 +24,12 @@ void add_row_cases(std::vector<Case>& cases, Index rows, Index width, DType dtyp
   };
   add("layer_norm", normalize);
   add("layer_norm_backward", [=](const Backend& backend, Operands& operands) {
-    const LayerNorm forward = normalize(reference_backend(), operands);
+    Operands host;
+    const LayerNorm forward = normalize(reference_backend(), host);
     backend.layer_norm_backward({operands.output({rows, width, other}), operands.output_row(2 * width),
-                                 operands.input({rows, width, dtype}), forward.x, forward.gain, forward.moments,
-                                 rows % 2 == 1});
+                                 operands.input({rows, width, dtype}), operands.input_from(forward.x),
+                                 operands.input_row_from(forward.gain, width),
+                                 operands.input_row_from(forward.moments, 2 * rows), rows % 2 == 1});
   });
   add("embedding", [=](const Backend& backend, Operands& operands) {
     backend.embedding(
@@ -53,15 +55,15 @@ struct AttentionSizes {
 
 /// True rotations, by seeded angles.
 View rotations(Operands& operands, Index positions, Index head_size) {
-  const View table = operands.input({.rows = positions, .cols = head_size, .deviation = 3});
+  Operands host;
+  const View table = host.input({.rows = positions, .cols = head_size, .deviation = 3});
   for (Index i = 0; i < positions; ++i) {
     for (float* pair = table.at<float>(0, i); pair < table.at<float>(0, i, head_size); pair += 2) {
       pair[1] = std::sin(pair[0]);
       pair[0] = std::cos(pair[0]);
     }
   }
-  operands.freeze();
-  return table;
+  return operands.input_from(table);
 }
 
 void add_attention_cases(std::vector<Case>& cases, const AttentionSizes& size, DType dtype, bool turned) {
@@ -93,10 +95,16 @@ void add_attention_cases(std::vector<Case>& cases, const AttentionSizes& size, D
   add("attention", tolerance, attend);
   if (size.queries != size.keys) return;
   add("attention_backward", tolerance, [=](const Backend& backend, Operands& operands) {
-    const Attention forward = attend(reference_backend(), operands);
+    Operands host;
+    const Attention forward = attend(reference_backend(), host);
+    AttentionInputs in = forward.in;
+    for (View* view : {&in.q, &in.k, &in.v, &in.rope_table})
+      *view = *view ? operands.input_from(*view) : View{};
     const OperandSpec all = rows(size.keys);
-    backend.attention_backward({operands.output(all), operands.output(all), operands.output(all),
-                                operands.input(all), forward.out, forward.in, forward.log_sum_exp});
+    backend.attention_backward(
+        {operands.output(all), operands.output(all), operands.output(all), operands.input(all),
+         operands.input_from(forward.out), in,
+         operands.input_row_from(forward.log_sum_exp, size.sequences * size.heads * size.keys)});
   });
   if (!turned) return;
   add("rope", storage_tolerance(dtype), [=](const Backend& backend, Operands& operands) {

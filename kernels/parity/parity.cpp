@@ -41,8 +41,8 @@ std::vector<Case> all_cases() {
   return cases;
 }
 
-std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend) {
-  Operands operands;
+std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend, Alignment alignment) {
+  Operands operands(backend.device, alignment);
   kernel_case.call(backend, operands);
   return operands.collect_outputs();
 }
@@ -55,9 +55,12 @@ std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<c
       double error = 0;
       std::string description = kernel_case.description;
       try {
-        const auto actual = run(kernel_case, *backend);
-        for (std::size_t i = 0; i < actual.size(); ++i)
-          error = std::max(error, error_of(actual[i], expected[i]));
+        for (const Alignment alignment : {Alignment::odd, Alignment::vector}) {
+          if (alignment == Alignment::vector && backend->device == Device::cpu) continue;
+          const auto actual = run(kernel_case, *backend, alignment);
+          for (std::size_t i = 0; i < actual.size(); ++i)
+            error = std::max(error, error_of(actual[i], expected[i]));
+        }
       } catch (const Error& failure) {
         error = infinity;
         description += std::string(": ") + failure.what();

@@ -25,7 +25,8 @@ struct Case {
 std::vector<Case> all_cases();
 
 /// The case's outputs. Throws Error if the kernel wrote anywhere else.
-std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend);
+std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend,
+                                    Alignment alignment = Alignment::odd);
 
 /// How a backend did on one kernel in one precision: the case that came nearest to its tolerance.
 struct Finding {
@@ -38,7 +39,7 @@ struct Finding {
   bool passed() const { return error <= tolerance; }
 };
 
-/// Compares each backend with the reference.
+/// Compares each backend with the reference. A GPU runs each case in both alignments.
 std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends);
 
 // The table's parts.

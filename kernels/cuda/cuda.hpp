@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kernels/backend.hpp"
+
+// The host side of each CUDA kernel: it chooses a launch shape, and queues the work.
+
+namespace gyre::kernels::cuda {
+
+const Backend& backend();
+
+void gemm(const Gemm& op);
+Index packed_bytes(const View& b, DType precision);
+void pack_right(const PackRight& op);
+void newton_schulz(const NewtonSchulz& op);
+
+void map(const Map& op);
+void reduce(const Reduce& op);
+void dropout(const Dropout& op);
+void adam(const Adam& op);
+
+void layer_norm(const LayerNorm& op);
+void layer_norm_backward(const LayerNormBackward& op);
+void embedding(const Embedding& op);
+void embedding_backward(const EmbeddingBackward& op);
+void cross_entropy(const CrossEntropy& op);
+
+void rope(const Rope& op);
+void attention(const Attention& op);
+void attention_backward(const AttentionBackward& op);
+
+}  // namespace gyre::kernels::cuda

@@ -1,0 +1,23 @@
+#include "tests/cuda/gpu.hpp"
+
+#include "kernels/cuda/cuda.hpp"
+
+namespace gyre::test {
+
+namespace parity = kernels::parity;
+
+std::vector<parity::Case> cases_of(std::string_view kernel) {
+  std::vector<parity::Case> cases = parity::all_cases();
+  std::erase_if(cases, [&](const parity::Case& kernel_case) { return kernel_case.kernel != kernel; });
+  return cases;
+}
+
+void expect_parity(const std::vector<parity::Case>& cases) {
+  EXPECT_FALSE(cases.empty());
+  for (const parity::Finding& finding : parity::compare(cases, {&kernels::cuda::backend()})) {
+    EXPECT_LE(finding.error, finding.tolerance)
+        << finding.kernel << " in " << name_of(finding.precision) << ": " << finding.worst_case;
+  }
+}
+
+}  // namespace gyre::test

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string_view>
+#include <vector>
+
+#include "kernels/parity/parity.hpp"
+
+// The CUDA tests are linked twice: into test_cuda_twin with on_twin.cpp, and into test_cuda with on_gpu.cpp.
+
+namespace gyre::test {
+
+/// Skips where there is no GPU.
+class Cuda : public testing::Test {
+ protected:
+  void SetUp() override;
+};
+
+/// Runs `body` on each kind of card that the twin plays, each with another order of warps. A GPU runs it once.
+void on_each_card(const std::function<void()>& body);
+
+/// Runs `body` in each order of warps, on one card. A GPU runs it as often, in whatever order it likes.
+void in_each_order(const std::function<void()>& body);
+
+std::vector<kernels::parity::Case> cases_of(std::string_view kernel);
+
+/// Compares the CUDA backend with the reference.
+void expect_parity(const std::vector<kernels::parity::Case>& cases);
+
+}  // namespace gyre::test

@@ -1,0 +1,21 @@
+#include "core/error.hpp"
+#include "kernels/cuda/runtime.hpp"
+#include "tests/cuda/gpu.hpp"
+
+namespace gyre::test {
+
+void Cuda::SetUp() {
+  try {
+    kernels::cuda::properties();
+  } catch (const Error& missing) {
+    GTEST_SKIP() << missing.what();
+  }
+}
+
+void on_each_card(const std::function<void()>& body) { body(); }
+
+void in_each_order(const std::function<void()>& body) {
+  for (int round = 0; round < 3; ++round) body();
+}
+
+}  // namespace gyre::test

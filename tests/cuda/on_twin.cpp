@@ -1,0 +1,33 @@
+#include "tests/cuda/gpu.hpp"
+#include "tests/cuda/twin/twin.hpp"
+
+namespace gyre::test {
+namespace {
+
+using twin::Order;
+
+void with_each(const std::vector<twin::Settings>& all, const std::function<void()>& body) {
+  for (const twin::Settings& settings : all) {
+    SCOPED_TRACE(testing::Message() << settings.card.name << ", order " << static_cast<int>(settings.order));
+    const twin::UseSettings use(settings);
+    body();
+  }
+}
+
+}  // namespace
+
+void Cuda::SetUp() {}
+
+void on_each_card(const std::function<void()>& body) {
+  // With few multiprocessors, small cases reach the paths in which a block takes many tiles.
+  kernels::cuda::Properties small = twin::rtx5090;
+  small.multiprocessors = 2;
+  with_each({{twin::h100, Order::shuffled}, {twin::a100, Order::ascending}, {small, Order::descending}}, body);
+}
+
+void in_each_order(const std::function<void()>& body) {
+  with_each({{.order = Order::ascending}, {.order = Order::descending}, {.order = Order::shuffled, .seed = 1}},
+            body);
+}
+
+}  // namespace gyre::test

@@ -1,0 +1,114 @@
+#include "kernels/cuda/runtime.hpp"
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "core/error.hpp"
+#include "tests/cuda/twin/threads.hpp"
+#include "tests/cuda/twin/twin.hpp"
+
+namespace gyre::twin {
+namespace {
+
+Settings& current_settings() {
+  static Settings current;
+  return current;
+}
+
+/// One range of addresses, which the host can touch only while the GPU works on it.
+struct Memory {
+  static constexpr Index capacity = Index{1} << 32, page = 1 << 16;
+
+  std::byte* const start = static_cast<std::byte*>(
+      mmap(nullptr, capacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  /// The size at each offset.
+  std::map<Index, Index> allocations;
+  std::mutex mutex;
+
+  Index end() const {
+    return allocations.empty() ? 0 : allocations.rbegin()->first + allocations.rbegin()->second;
+  }
+};
+
+/// Never destroyed: pools release their blocks as late as the end of the program.
+Memory& memory() {
+  static Memory& only = *new Memory;
+  return only;
+}
+
+class Access {
+ public:
+  Access() { protect(PROT_READ | PROT_WRITE); }
+  ~Access() { protect(PROT_NONE); }
+
+ private:
+  static void protect(int access) { mprotect(memory().start, round_up(memory().end(), Memory::page), access); }
+};
+
+}  // namespace
+
+const Settings& settings() { return current_settings(); }
+UseSettings::UseSettings(const Settings& settings) : previous_(std::exchange(current_settings(), settings)) {}
+UseSettings::~UseSettings() { current_settings() = previous_; }
+
+}  // namespace gyre::twin
+
+namespace gyre::kernels::cuda {
+
+using twin::memory;
+
+const Properties& properties() { return twin::settings().card; }
+
+void enqueue(const void* kernel, const LaunchShape& shape, std::span<const std::byte> argument,
+             const int* skip) {
+  const auto& entry = *static_cast<const twin::Kernel*>(kernel);
+  const auto within = [&](const char* what, Index value, Index least, Index most, Index step = 1) {
+    if (value >= least && value <= most && value % step == 0) return;
+    throw Error(fmt::format("a launch cannot have {} {}, in {}", value, what, entry.name));
+  };
+  within("threads", shape.threads, 1, entry.max_threads, 32);
+  within("bytes of shared memory", shape.shared_bytes, 0, properties().shared_bytes);
+  within("blocks in a cluster", shape.cluster, 1, properties().capability >= 90 ? 8 : 1);
+  within("blocks along x", shape.blocks.x, 1, (Index{1} << 31) - 1, shape.cluster);
+  within("blocks along y", shape.blocks.y, 1, 65535);
+  within("blocks along z", shape.blocks.z, 1, 65535);
+
+  const std::lock_guard lock(memory().mutex);
+  const twin::Access access;
+  alignas(128) static std::byte parameter_space[max_argument_bytes];
+  std::memcpy(parameter_space, argument.data(), argument.size());
+  twin::run_grid(entry, shape, parameter_space, skip);
+}
+
+void* allocate(Index bytes) {
+  const std::lock_guard lock(memory().mutex);
+  bytes = round_up(bytes + 1, 256);
+  Index offset = 0;
+  for (const auto& [start, size] : memory().allocations) {
+    if (start - offset >= bytes) break;
+    offset = start + size;
+  }
+  if (bytes > std::min(twin::settings().memory_bytes, twin::Memory::capacity) - offset) return nullptr;
+  memory().allocations[offset] = bytes;
+  const twin::Access access;
+  return std::memset(memory().start + offset, 0xFF, bytes);
+}
+
+void release(void* address) {
+  const std::lock_guard lock(memory().mutex);
+  memory().allocations.erase(static_cast<std::byte*>(address) - memory().start);
+}
+
+void copy(void* target, const void* source, Index bytes) {
+  const std::lock_guard lock(memory().mutex);
+  const twin::Access access;
+  std::memmove(target, source, bytes);
+}
+
+void synchronize() {}
+
+}  // namespace gyre::kernels::cuda
