@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "kernels/cuda/ptx.cuh"
+
+namespace gyre::kernels::cuda {
+
+constexpr float log2_e = std::numbers::log2e_v<float>;
+constexpr float ln_2 = std::numbers::ln2_v<float>;
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+struct Gelu {
+  float value, slope;
+};
+
+/// x·Φ(x) and Φ(x) + x·φ(x), which share one exponential. Φ(−|x|) = φ(x)·P(t) within 8e-8, where
+/// t = 1/(1 + 0.2316419|x|): Abramowitz and Stegun, 26.2.17.
+__device__ __forceinline__ Gelu gelu(float x) {
+  constexpr float density_at_0 = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
+  const float density = density_at_0 * fast_exp2(x * x * (-log2_e / 2));
+  const float t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
+  const float tail =
+      density * t *
+      (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  const float cumulative = x > 0 ? 1 - tail : tail;
+  return {x * cumulative, cumulative + x * density};
+}
+
+}  // namespace gyre::kernels::cuda
