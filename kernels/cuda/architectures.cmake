@@ -58,8 +58,8 @@ endif()
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
-# Kernels call constexpr functions of core and of the standard library. nvcc cannot check fmt 9's strings.
-string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr -DFMT_CONSTEVAL=")
+# Kernels call constexpr functions of core and of the standard library. fmt 9 needs telling that nvcc can.
+string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr -DFMT_USE_CONSTEXPR=1")
 if(GYRE_WERROR)
   string(APPEND CMAKE_CUDA_FLAGS " --Werror=all-warnings")
 endif()
