@@ -13,7 +13,7 @@ double spin_multipliers(DType precision);
 void newton_schulz(const NewtonSchulz& op);
 
 void map(const Map& op);
-void reduce(const Reduce& op);
+void reduce(const Reduce& given);
 /// In double, where the square of any f32 fits.
 double sum_of_squares(const float* values, Index count);
 void dropout(const Dropout& op);

@@ -174,7 +174,8 @@ void pack_right(const PackRight& op) {
 }
 
 double spin_multipliers(DType precision) {
-  return precision == DType::bf16 ? Bf16Format::spin() : F32Format::spin();
+  if (precision == DType::bf16) return Bf16Format::spin();
+  return F32Format::spin();
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

@@ -68,7 +68,7 @@ template <int rows, class Format>
 /// wait on its own sums, so the last two strips share their rows evenly.
 template <class Format, int height = tile_rows>
 [[gnu::noinline]] void multiply_in_registers(const Product& product, Index first_row = 0) {
-  const auto fits = [&](Index rest) { return rest == 0 || rest >= height - 2; };
+  const auto fits = [&](Index rest) { return rest == 0 || height - rest <= 2; };
   for (; product.rows - first_row >= height && fits(product.rows - first_row - height); first_row += height) {
     multiply_strip<height, Format>(product, first_row);
   }

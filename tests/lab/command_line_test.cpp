@@ -16,7 +16,8 @@ using test::same_run;
 using testing::HasSubstr;
 using testing::Not;
 
-const std::string train = "train --data text --layers 1 --heads 2 --width 16 --context 12 --batch 4 --steps 6 ";
+const std::string tiny_run =
+    "train --data text --layers 1 --heads 2 --width 16 --context 12 --batch 4 --steps 6 ";
 
 class CommandLine : public test::Workspace {
  protected:
@@ -76,28 +77,28 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
   const std::vector<std::pair<std::string, const char*>> cases = {
       {"trian", "unknown command 'trian'"},
       {"train", "give --data"},
-      {train + "--stpes 3", "--stpes"},
-      {train + "--config typo.toml", "unknown key 'widht'"},
-      {train + "--data missing", "No such file"},
-      {train + "--data .", "it is a folder"},
-      {train + "--data empty", "is empty"},
-      {train + "--data short", "too short"},
-      {train + "--width 15", "width 15 does not split into 2 heads"},
-      {train + "--batch 0", "batch must be a whole number from 1"},
-      {train + "--steps 1.5", "steps must be a whole number"},
-      {train + "--layers 99999999999999999999", "layers must be a whole number"},
-      {train + "--lr nan", "lr must be a number"},
-      {train + "--lr -1", "lr must be at least 0"},
-      {train + "--accumulate 5", "at most the batch"},
-      {train + "--optimizer sgd", "adamw, muon, mona, dervish"},
-      {train + "--cap 2", "it needs --optimizer dervish"},
-      {train + "--tokenizer bytes --alphabet basic", "needs the chars tokenizer"},
-      {train + "--width 1048576", "of memory"},
-      {train + "--device cuda", "CPU only"},
-      {train + "--threads 0", "threads must be"},
-      {train + "--precision f16", "auto|f32|bf16"},
-      {train + "--resume", "resume needs --out"},
-      {train + "--out text/run", "cannot create the folder"},
+      {tiny_run + "--stpes 3", "--stpes"},
+      {tiny_run + "--config typo.toml", "unknown key 'widht'"},
+      {tiny_run + "--data missing", "No such file"},
+      {tiny_run + "--data .", "it is a folder"},
+      {tiny_run + "--data empty", "is empty"},
+      {tiny_run + "--data short", "too short"},
+      {tiny_run + "--width 15", "width 15 does not split into 2 heads"},
+      {tiny_run + "--batch 0", "batch must be a whole number from 1"},
+      {tiny_run + "--steps 1.5", "steps must be a whole number"},
+      {tiny_run + "--layers 99999999999999999999", "layers must be a whole number"},
+      {tiny_run + "--lr nan", "lr must be a number"},
+      {tiny_run + "--lr -1", "lr must be at least 0"},
+      {tiny_run + "--accumulate 5", "at most the batch"},
+      {tiny_run + "--optimizer sgd", "adamw, muon, mona, dervish"},
+      {tiny_run + "--cap 2", "it needs --optimizer dervish"},
+      {tiny_run + "--tokenizer bytes --alphabet basic", "needs the chars tokenizer"},
+      {tiny_run + "--width 1048576", "of memory"},
+      {tiny_run + "--device cuda", "CPU only"},
+      {tiny_run + "--threads 0", "threads must be"},
+      {tiny_run + "--precision f16", "auto|f32|bf16"},
+      {tiny_run + "--resume", "resume needs --out"},
+      {tiny_run + "--out text/run", "cannot create the folder"},
       {"demo --steps -1", "steps must be"},
       {"eval text --data text", "not a valid safetensors file"},
       {"inspect .", "holds no checkpoint"},
@@ -108,11 +109,11 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
 }
 
 TEST_F(CommandLine, TheMemoryEstimateHonoursResourceLimits) {
-  expect_refusal(train + "--width 8192", "at most 4.1 GB", "export OMP_NUM_THREADS=1 && ulimit -v 4000000");
+  expect_refusal(tiny_run + "--width 8192", "at most 4.1 GB", "export OMP_NUM_THREADS=1 && ulimit -v 4000000");
 }
 
 TEST_F(CommandLine, TheRecordedConfigurationRepeatsTheRun) {
-  output_of(train + "--optimizer mona --no-nesterov --betas 0.8 0.9 --mona-alpha -3 --schedule cosine");
+  output_of(tiny_run + "--optimizer mona --no-nesterov --betas 0.8 0.9 --mona-alpha -3 --schedule cosine");
   EXPECT_THAT(read_file("runs/mona-1/config.toml"),
               testing::AllOf(HasSubstr("nesterov = false"), HasSubstr("betas = [0.8, 0.9]"),
                              HasSubstr("mona-alpha = -3")));
@@ -124,7 +125,7 @@ TEST_F(CommandLine, TheRecordedConfigurationRepeatsTheRun) {
 
 TEST_F(CommandLine, EvalSampleAndInspectAgreeWithTheRun) {
   write_file("val", "The wind turns, and the sails answer the wind.");
-  const Metrics run = json_of(train + "--val-data val --alphabet basic --out run");
+  const Metrics run = json_of(tiny_run + "--val-data val --alphabet basic --out run");
   const Metrics evaluation = json_of("eval run/checkpoint.safetensors --data val");
   EXPECT_EQ(evaluation["nll"], run["val_nll"]);
   EXPECT_EQ(evaluation["tokens"], 36);
@@ -144,7 +145,7 @@ TEST_F(CommandLine, EvalSampleAndInspectAgreeWithTheRun) {
 }
 
 TEST_F(CommandLine, SurvivesKillsWhileItSaves) {
-  const std::string run = train + "--optimizer dervish --steps 60 --eval-every 1 --out ";
+  const std::string run = tiny_run + "--optimizer dervish --steps 60 --eval-every 1 --out ";
   output_of(run + "whole");
   for (const Index lines : {0, 1, 7, 20, 41}) {
     Program program(command(run + "killed --resume"));
@@ -159,7 +160,8 @@ TEST_F(CommandLine, SurvivesKillsWhileItSaves) {
 TEST_F(CommandLine, AnInterruptSavesTheStepThatItReached) {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string folder = std::to_string(signal);
-    Program program(command(train + "--steps 1000000000 --eval-every 1000000000 --out " + folder));
+    Program program(
+        command(fmt::format("{0}--steps {1} --eval-every {1} --out {2}", tiny_run, 1'000'000'000, folder)));
     await_lines(Path(folder) / "metrics.jsonl", 1);
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     program.send(signal);
@@ -189,7 +191,7 @@ TEST_F(CommandLine, AFullDiskLosesNothing) {
 }
 
 TEST_F(CommandLine, DivergenceExitsWithOne) {
-  const ProgramResult result = run_gyre(train + "--optimizer adamw --lr 1e30");
+  const ProgramResult result = run_gyre(tiny_run + "--optimizer adamw --lr 1e30");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.errors, HasSubstr("not finite"));
 }
@@ -223,8 +225,8 @@ TEST_F(CommandLine, PolarChangesMatricesAndNothingElse) {
 }
 
 TEST_F(CommandLine, TheReportKeepsNamesAsTextAndItsTablesWithoutGnuplot) {
-  const double nll = json_of(train + "--out '<i>`touch hit`\"&'")["val_nll"];
-  output_of(train + "--steps 0 --out second");
+  const double nll = json_of(tiny_run + "--out '<i>`touch hit`\"&'")["val_nll"];
+  output_of(tiny_run + "--steps 0 --out second");
   output_of("report ./*/ --out page.html");
   const std::string page = read_file("page.html");
   EXPECT_THAT(page, HasSubstr("&#60;i&#62;`touch hit`&#34;&#38;"));

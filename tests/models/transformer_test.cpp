@@ -14,7 +14,7 @@ const Parameter& named(const Transformer& model, const std::string& name) {
 }
 
 Tensor columns(const Tensor& tokens, Index first, Index count) {
-  const Tensor part = Tensor::empty({tokens.size(0), count}, DType::i32);
+  Tensor part = Tensor::empty({tokens.size(0), count}, DType::i32);
   for (Index row = 0; row < tokens.size(0); ++row) part[row].copy_from(tokens[row].slice(first, count));
   return part;
 }
