@@ -13,6 +13,12 @@ function(gyre_add_tests layer)
                        PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
+# A script that lacks a tool exits with 77, which shows as a skip.
+function(gyre_add_script_test name script)
+  add_test(NAME ${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
 foreach(layer core kernels cuda autograd models optim lab)
   add_subdirectory(${layer})
 endforeach()

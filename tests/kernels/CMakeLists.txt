@@ -5,3 +5,13 @@ set(twin -O1 -Wno-psabi -I${CMAKE_CURRENT_SOURCE_DIR}/twin)
 gyre_add_isa(test_kernels avx512_twin avx512 ${twin})
 gyre_add_isa(test_kernels avx512bf16_twin avx512 ${twin} -DGYRE_NATIVE_BF16)
 gyre_add_isa(test_kernels amx_twin avx512 ${twin} -DGYRE_NATIVE_BF16 -DGYRE_AMX)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  foreach(isa avx2 avx512 avx512bf16 amx)
+    gyre_add_script_test(kernels.KeepsItsSymbolsToItself/${isa} own_symbols.sh ${isa} $<TARGET_OBJECTS:gyre_${isa}>)
+  endforeach()
+  gyre_add_script_test(kernels.NeonMatchesItsReferenceUnderEmulation arm/parity.sh ${CMAKE_CURRENT_BINARY_DIR}/arm)
+  set_tests_properties(kernels.NeonMatchesItsReferenceUnderEmulation PROPERTIES COST 100) # So that it starts first.
+endif()
+add_executable(kernel_parity EXCLUDE_FROM_ALL arm/kernel_parity.cpp)
+target_link_libraries(kernel_parity PRIVATE gyre_parity)
