@@ -3,26 +3,29 @@ find_package(CURL REQUIRED)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(tomlplusplus REQUIRED)
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 
 add_library(gyre_lab
   learner.cpp
+  bench/benchmarks.cpp bench/blas.cpp bench/timing.cpp
   data/copy_task.cpp data/dataset.cpp data/download.cpp data/text.cpp data/vocabulary.cpp
   report/plot.cpp report/report.cpp
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
   run/settings.cpp run/settings_table.cpp run/train.cpp run/trainer.cpp
   support/json.cpp support/machine.cpp support/process.cpp support/terminal.cpp support/values.cpp
-  tools/polar_file.cpp tools/sample.cpp)
+  tools/polar_file.cpp tools/sample.cpp tools/training_parity.cpp)
 target_link_libraries(gyre_lab
-  PUBLIC gyre_autograd gyre_models gyre_optim
-  PRIVATE CURL::libcurl ICU::uc OpenSSL::Crypto nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  PUBLIC gyre_autograd gyre_models gyre_optim gyre_parity
+  PRIVATE CURL::libcurl PkgConfig::OPENBLAS ICU::uc OpenSSL::Crypto nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 
 add_executable(gyre
-  cli/arguments.cpp cli/command_line.cpp cli/main.cpp cli/model_commands.cpp cli/run_commands.cpp)
+  cli/arguments.cpp cli/bench_command.cpp cli/command_line.cpp cli/main.cpp cli/model_commands.cpp
+  cli/parity_command.cpp cli/run_commands.cpp)
 target_link_libraries(gyre PRIVATE gyre_lab CLI11::CLI11)
 target_compile_definitions(gyre PRIVATE GYRE_VERSION="${PROJECT_VERSION}")
 
 # These only parse and print, and optimising them would double the time that the lab takes to build.
 set_source_files_properties(
-  cli/command_line.cpp cli/model_commands.cpp cli/run_commands.cpp report/report.cpp run/config_file.cpp
-  run/settings_table.cpp
+  cli/bench_command.cpp cli/command_line.cpp cli/model_commands.cpp cli/parity_command.cpp cli/run_commands.cpp
+  report/report.cpp run/config_file.cpp run/settings_table.cpp
   PROPERTIES COMPILE_OPTIONS -O0)

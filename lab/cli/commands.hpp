@@ -15,4 +15,8 @@ Command sample_command();
 Command inspect_command();
 Command polar_command();
 
+// Each in a file of its name.
+Command parity_command();
+Command bench_command();
+
 }  // namespace gyre::lab

@@ -11,6 +11,8 @@ int main(int count, char** words) {
           inspect_command(),
           polar_command(),
           report_command(),
+          parity_command(),
+          bench_command(),
       },
       count, words);
 }

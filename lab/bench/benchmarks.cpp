@@ -1,0 +1,121 @@
+#include "lab/bench/benchmarks.hpp"
+
+#include <array>
+
+#include "autograd/tape.hpp"
+#include "core/error.hpp"
+#include "lab/bench/blas.hpp"
+#include "lab/bench/timing.hpp"
+#include "lab/data/random_batch.hpp"
+#include "lab/run/evaluation.hpp"
+#include "lab/support/machine.hpp"
+#include "optim/arithmetic.hpp"
+#include "optim/svd.hpp"
+
+namespace gyre::lab {
+namespace {
+
+using kernels::as_matrices;
+
+/// One product with its operands.
+class Product {
+ public:
+  Product(const ProductShape& shape, DType precision) {
+    const auto operand = [&](Tensor& storage, Index rows, Index cols, bool transposed) {
+      storage = Random(rows).normal(transposed ? Shape{cols, rows} : Shape{rows, cols}, 1, precision);
+      return transposed ? as_matrices(storage).transposed() : as_matrices(storage);
+    };
+    c_ = Tensor::empty({shape.rows, shape.cols}, shape.pass == Pass::weight_gradient ? DType::f32 : precision);
+    op_ = {.c = as_matrices(c_),
+           .a = operand(a_, shape.rows, shape.depth, shape.pass == Pass::weight_gradient),
+           .b = operand(b_, shape.depth, shape.cols, shape.pass == Pass::forward),
+           .precision = precision};
+  }
+
+  void run(const kernels::Backend& backend) const { backend.gemm(op_); }
+  double flops() const { return 2.0 * op_.c.size() * op_.a.cols; }
+
+ private:
+  Tensor a_, b_, c_;
+  kernels::Gemm op_;
+};
+
+double operand_elements(const ProductShape& shape) {
+  const double rows = shape.rows, cols = shape.cols;
+  return rows * cols + (rows + cols) * shape.depth;
+}
+
+double relative_distance(const Tensor& actual, const Tensor& expected) {
+  const Tensor difference = actual.empty_like();
+  optim::combine(difference, 1, actual, -1, expected);
+  return optim::norm(difference) / optim::norm(expected);
+}
+
+}  // namespace
+
+std::vector<ProductShape> block_products(Index tokens, Index width) {
+  std::vector<ProductShape> products;
+  for (const auto& [out, in] : {std::pair(3, 1), {1, 1}, {4, 1}, {1, 4}}) {
+    products.push_back({tokens, out * width, in * width, Pass::forward});
+    products.push_back({tokens, in * width, out * width, Pass::input_gradient});
+    products.push_back({out * width, in * width, tokens, Pass::weight_gradient});
+  }
+  return products;
+}
+
+Timing time_gemm(const ProductShape& shape, const BenchOptions& options) {
+  constexpr std::array passes{"x·Wᵀ", "dy·W", "dyᵀ·x"};
+  const std::string name = fmt::format("{}x{}x{}", shape.rows, shape.cols, shape.depth);
+  require_memory(3 * sizeof(float) * operand_elements(shape), "a product of " + name);
+  const Product ours(shape, options.precision), theirs(shape, DType::f32);
+  const kernels::Backend &backend = kernels::on(options.device), &yardstick = openblas_backend();
+  const auto ms = median_ms({[&] { ours.run(backend); }, [&] { theirs.run(yardstick); }}, options.seconds);
+  return {name + " " + passes[static_cast<int>(shape.pass)], ms[0], ms[1], ours.flops()};
+}
+
+PolarTiming time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options) {
+  const std::string name = fmt::format("{} of {}x{}", shape[0], shape[1], shape[2]);
+  const double small = std::min(shape[1], shape[2]), large = std::max(shape[1], shape[2]);
+  require_memory(sizeof(float) * small * large * (3.0 * shape[0] + 12), name);
+  const Tensor x = Random().normal(shape), ours = x.empty_like(), theirs = x.empty_like();
+  const Tensor exact = optim::exact_polar(x[0], optim::NullSpace::keep);
+  const auto contender = [&](const kernels::Backend& backend, const Tensor& out) {
+    return [&] { backend.newton_schulz({as_matrices(out), as_matrices(x), steps, options.precision}); };
+  };
+  const auto ms = median_ms(
+      {contender(kernels::on(options.device), ours), contender(openblas_backend(), theirs)}, options.seconds);
+  const double flops = small * small * (4 * large + 2 * small) * steps.size() * shape[0];
+  return {{name, ms[0], ms[1], flops}, relative_distance(ours[0], exact), relative_distance(theirs[0], exact)};
+}
+
+Timing time_step(const TransformerConfig& config, Index sequences, const optim::Settings& settings,
+                 const BenchOptions& options) {
+  config.validate();
+  const std::vector<ProductShape> shapes = block_products(sequences * config.context, config.width);
+  double elements = 6 * config.parameter_count();
+  for (const ProductShape& shape : shapes) elements += operand_elements(shape);
+  const Sharding sharding = Sharding::of(sequences, config.context, config.width);
+  require_memory(sizeof(float) * elements + activation_bytes(config, sharding, config.context,
+                                                             options.precision, Passes::forward_and_backward),
+                 "timing this step");
+
+  const Transformer model(config, 0);
+  optim::Optimizer optimizer(model.parameters().all(), optim::routes(settings), {options.precision});
+  optimizer.project();
+  const auto step = [&] {
+    const Batch batch = random_batch(config, sequences, Random(optimizer.steps_taken()));
+    train_step(model, optimizer, batch, {options.precision});
+  };
+
+  std::vector<Product> products;
+  double flops = 0;
+  for (const ProductShape& shape : shapes) flops += products.emplace_back(shape, DType::f32).flops();
+  const kernels::Backend& yardstick = openblas_backend();
+  const auto one_block = [&] {
+    for (const Product& product : products) product.run(yardstick);
+  };
+  const auto ms = median_ms({step, one_block}, options.seconds);
+  return {settings.optimizer, ms[0], ms[1] * config.layers, flops * config.layers};
+}
+
+}  // namespace gyre::lab

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/transformer.hpp"
+#include "optim/recipes.hpp"
+
+// Gyre's kernels beside the BLAS yardstick, on the same operands in the same run.
+
+namespace gyre::lab {
+
+struct BenchOptions {
+  Device device;
+  DType precision;
+  /// For each timing, roughly.
+  double seconds;
+};
+
+struct Timing {
+  std::string name;
+  double ms, yardstick_ms;
+  /// Of the usual dense algorithm.
+  double flops;
+};
+
+/// Which of a linear layer's three products.
+enum class Pass : std::uint8_t {
+  forward,          ///< y = x·Wᵀ
+  input_gradient,   ///< dx = dy·W
+  weight_gradient,  ///< dW = dyᵀ·x
+};
+
+/// c[rows × cols] over a depth, with the operands lying as they do in that pass.
+struct ProductShape {
+  Index rows, cols, depth;
+  Pass pass = Pass::forward;
+};
+
+/// The twelve products of one block.
+std::vector<ProductShape> block_products(Index tokens, Index width);
+
+/// Operands are stored in the precision, and so is c unless it is a weight's gradient. Packing is timed.
+Timing time_gemm(const ProductShape& shape, const BenchOptions& options);
+
+struct PolarTiming : Timing {
+  /// ‖result − UVᵀ‖_F/‖UVᵀ‖_F of the first matrix, against an f64 SVD. Most of it is the iteration's own.
+  double error, yardstick_error;
+};
+
+/// Newton-Schulz on Gaussian f32 matrices of [count, rows, cols].
+PolarTiming time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options);
+
+/// A whole training step. Its yardstick and its FLOPs are the blocks' linear layers alone.
+Timing time_step(const TransformerConfig& config, Index sequences, const optim::Settings& settings,
+                 const BenchOptions& options);
+
+}  // namespace gyre::lab

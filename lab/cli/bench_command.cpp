@@ -1,0 +1,179 @@
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "lab/bench/benchmarks.hpp"
+#include "lab/bench/blas.hpp"
+#include "lab/bench/timing.hpp"
+#include "lab/cli/commands.hpp"
+#include "lab/support/terminal.hpp"
+#include "lab/support/values.hpp"
+
+namespace gyre::lab {
+namespace {
+
+/// No product of three sizes overflows.
+constexpr Index largest_size = 1 << 20;
+
+Index size_of(const Arguments& arguments, const std::string& name) {
+  return arguments.integer(name, 1, largest_size);
+}
+
+/// Each shape of a list such as "64x32,16x16", whose form is as in "ROWSxCOLS".
+std::vector<std::vector<Index>> parse_shapes(const std::string& text, std::string_view form) {
+  std::vector<std::vector<Index>> shapes;
+  for (const std::string_view shape : split(text, ',')) {
+    const std::vector<std::string_view> sizes = split(shape, 'x');
+    require(sizes.size() == split(form, 'x').size(), "shape must be {}, got '{}'", form, shape);
+    shapes.emplace_back();
+    for (const auto size : sizes) shapes.back().push_back(parse_integer("shape", size, 1, largest_size));
+  }
+  return shapes;
+}
+
+void refuse_others(const Arguments& arguments, std::initializer_list<std::string_view> used) {
+  for (const char* name : {"shape", "count", "ns-schedule", "optimizer", "layers", "heads", "width", "context",
+                           "batch", "vocabulary"}) {
+    require(!arguments.has(name) || std::ranges::count(used, name) > 0, "--{} would have no effect on this {}",
+            name, arguments.text("WHAT"));
+  }
+}
+
+/// Timings, as rows of a table and as JSON.
+class Results {
+ public:
+  explicit Results(const BenchOptions& options) : options_(options) {}
+
+  void add(const Timing& timing) {
+    table_.push_back(row_of(timing));
+    cases_.push_back(json_of(timing).add("name", timing.name));
+    total_.ms += timing.ms;
+    total_.yardstick_ms += timing.yardstick_ms;
+    total_.flops += timing.flops;
+  }
+
+  void add(const PolarTiming& timing) {
+    add(static_cast<const Timing&>(timing));
+    if (cases_.size() == 1) table_[0].insert(table_[0].end(), {"error", "yardstick error"});
+    for (const double error : {timing.error, timing.yardstick_error}) {
+      table_.back().push_back(fmt::format("{:.4f}", error));
+    }
+    cases_.back().add("error", timing.error).add("yardstick_error", timing.yardstick_error);
+  }
+
+  Outcome outcome(std::string_view remark) const {
+    const kernels::Backend& backend = kernels::on(options_.device);
+    const double ceiling = ceiling_gflops(backend, options_.precision);
+    Table table = table_;
+    if (cases_.size() > 1) table.emplace_back(row_of(total_)).resize(table[0].size());
+    return {json_of(total_)
+                .add("backend", backend.name)
+                .add("precision", name_of(options_.precision))
+                .add("threads", thread_count())
+                .add("ceiling_gflops", ceiling)
+                .add("yardstick", describe_openblas())
+                .add("cases", cases_),
+            fmt::format("{} on {}, {} threads, ceiling {:.0f} GFLOP/s\nyardstick: f32 on {}\n\n{}{}",
+                        name_of(options_.precision), backend.name, thread_count(), ceiling, describe_openblas(),
+                        format_table(table), remark)};
+  }
+
+ private:
+  static std::vector<std::string> row_of(const Timing& timing) {
+    return {timing.name, fmt::format("{:.3f}", timing.ms),
+            fmt::format("{:.0f}", timing.flops / timing.ms / 1e6), fmt::format("{:.3f}", timing.yardstick_ms),
+            fmt::format("{:.2f}", timing.yardstick_ms / timing.ms)};
+  }
+
+  static JsonObject json_of(const Timing& timing) {
+    return JsonObject()
+        .add("ms", timing.ms)
+        .add("gflops", timing.flops / timing.ms / 1e6)
+        .add("yardstick_ms", timing.yardstick_ms);
+  }
+
+  BenchOptions options_;
+  Table table_{{"", "ms", "GFLOP/s", "yardstick ms", "speed-up"}};
+  std::vector<JsonObject> cases_;
+  Timing total_{"all", 0, 0, 0};
+};
+
+Outcome bench_gemm(const Arguments& arguments, BenchOptions options) {
+  std::vector<ProductShape> products;
+  if (arguments.has("shape")) {
+    refuse_others(arguments, {"shape"});
+    for (const auto& sizes : parse_shapes(arguments.text("shape"), "ROWSxCOLSxDEPTH")) {
+      products.push_back({sizes[0], sizes[1], sizes[2]});
+    }
+  } else {
+    refuse_others(arguments, {"width", "context", "batch"});
+    products = block_products(size_of(arguments, "batch") * size_of(arguments, "context"),
+                              size_of(arguments, "width"));
+  }
+  options.seconds /= products.size();
+  Results results(options);
+  for (const ProductShape& product : products) results.add(time_gemm(product, options));
+  return results.outcome("");
+}
+
+Outcome bench_polar(const Arguments& arguments, BenchOptions options) {
+  refuse_others(arguments, {arguments.has("shape") ? "shape" : "width", "count", "ns-schedule"});
+  const Index width = size_of(arguments, "width");
+  std::vector<std::vector<Index>> shapes{
+      {3 * width, width}, {width, width}, {4 * width, width}, {width, 4 * width}};
+  if (arguments.has("shape")) shapes = parse_shapes(arguments.text("shape"), "ROWSxCOLS");
+  const Index count = arguments.has("count") ? size_of(arguments, "count") : arguments.has("shape") ? 1 : 4;
+  const auto steps = optim::ns_coefficients(static_cast<optim::NsSchedule>(arguments.choice("ns-schedule")), 5);
+  options.seconds /= shapes.size();
+  Results results(options);
+  for (const auto& sizes : shapes) results.add(time_polar({count, sizes[0], sizes[1]}, steps, options));
+  return results.outcome(
+      "\nGFLOP/s count the dense form, which Gyre shortens. Errors are distances from the exact polar "
+      "factor.\n");
+}
+
+Outcome bench_step(const Arguments& arguments, const BenchOptions& options) {
+  refuse_others(arguments, {"optimizer", "layers", "heads", "width", "context", "batch", "vocabulary"});
+  const TransformerConfig config{.vocabulary = size_of(arguments, "vocabulary"),
+                                 .layers = size_of(arguments, "layers"),
+                                 .heads = size_of(arguments, "heads"),
+                                 .width = size_of(arguments, "width"),
+                                 .context = size_of(arguments, "context")};
+  Results results(options);
+  results.add(
+      time_step(config, size_of(arguments, "batch"), optim::defaults(arguments.text("optimizer")), options));
+  return results.outcome(
+      "\nGyre's time is the whole step. The yardstick and GFLOP/s cover only the linear layers.\n");
+}
+
+Outcome run_bench(const Arguments& arguments) {
+  const BenchOptions options{arguments.device(), arguments.precision(), arguments.number("seconds")};
+  require(options.seconds >= 0 && options.seconds <= 3600, "seconds must be from 0 to 3600, got {}",
+          options.seconds);
+  const int what = parse_choice("the benchmark", arguments.text("WHAT"), "polar|gemm|step");
+  if (what == 0) return bench_polar(arguments, options);
+  return what == 1 ? bench_gemm(arguments, options) : bench_step(arguments, options);
+}
+
+}  // namespace
+
+Command bench_command() {
+  const TransformerConfig model;
+  return {"bench",
+          "Time Newton-Schulz, matrix products or a training step, beside a BLAS",
+          {{"WHAT", "polar|gemm|step", "on the sizes of the model below", "", Option::Form::positional},
+           {"shape", "SHAPE,…", "other sizes: ROWSxCOLS for polar, ROWSxCOLSxDEPTH for gemm"},
+           {"count", "N", "for polar, matrices of each shape: 4, or 1 with --shape"},
+           {"ns-schedule", "jordan|polar-express", "for polar", "jordan"},
+           {"optimizer", "NAME", "for step", "muon"},
+           {"layers", "N", "blocks", std::to_string(model.layers)},
+           {"heads", "N", "attention heads", std::to_string(model.heads)},
+           {"width", "N", "of the residual stream", std::to_string(model.width)},
+           {"context", "N", "tokens in a sequence", std::to_string(model.context)},
+           {"batch", "N", "sequences in a step", "32"},
+           {"vocabulary", "N", "symbols", "36"},
+           {"seconds", "X", "about how long to measure", "3"}},
+          run_bench};
+}
+
+}  // namespace gyre::lab

@@ -1,0 +1,103 @@
+#include "lab/tools/training_parity.hpp"
+
+#include <cmath>
+
+#include "core/error.hpp"
+#include "lab/data/random_batch.hpp"
+#include "optim/recipes.hpp"
+
+namespace gyre::lab {
+namespace {
+
+constexpr TransformerConfig small_model{
+    .vocabulary = 19, .layers = 2, .heads = 3, .width = 18, .context = 13, .dropout = 0.1F};
+constexpr Index sequences = 5;
+
+/// Numbers that every backend should reproduce, to a relative distance in each precision.
+struct Observation {
+  std::string name;
+  std::vector<float> values;
+  double f32_tolerance, bf16_tolerance;
+};
+
+std::vector<float> all_weights(const Transformer& model) {
+  std::vector<float> weights;
+  for (const Parameter& parameter : model.parameters().all()) {
+    const std::vector<float> values = parameter.value.values();
+    weights.insert(weights.end(), values.begin(), values.end());
+  }
+  return weights;
+}
+
+void observe_gradients(std::vector<Observation>& observations, DType precision) {
+  const Transformer model(small_model, 0);
+  const Batch batch = random_batch(small_model, sequences, Random());
+  observations.push_back(
+      {"logits", model.logits(batch.inputs, {.precision = precision}).value().values(), 1e-5, 0.02});
+  compute_gradients(model, batch, {.precision = precision, .accumulate = 2});
+  for (const Parameter& parameter : model.parameters().all()) {
+    observations.push_back({"gradient of " + parameter.name, parameter.gradient.values(), 1e-5, 0.03});
+  }
+}
+
+/// Weights get room: Adam and Newton-Schulz lift a gradient's smallest parts, and their rounding, to full size.
+void observe_steps(std::vector<Observation>& observations, const std::string& name, DType precision,
+                   Index steps) {
+  const Transformer model(small_model, 0);
+  optim::Optimizer optimizer(model.parameters().all(), optim::routes(optim::defaults(name)), {precision});
+  optimizer.project();
+  const std::vector<float> start = all_weights(model);
+  std::vector<float> losses(steps);
+  for (Index step = 0; step < steps; ++step) {
+    losses[step] = train_step(model, optimizer, random_batch(small_model, sequences, Random(step)),
+                              {.precision = precision, .dropout = Random(step)});
+  }
+  std::vector<float> movement = all_weights(model);
+  for (std::size_t i = 0; i < start.size(); ++i) movement[i] -= start[i];
+  observations.push_back({fmt::format("{} steps of {}: losses", steps, name), losses, 1e-5, 0.002});
+  observations.push_back({fmt::format("{} steps of {}: weights", steps, name), movement, 1e-3, 0.2});
+}
+
+std::vector<Observation> observe(const kernels::Backend& backend, DType precision, Index steps) {
+  const kernels::UseBackend in_use(backend);
+  std::vector<Observation> observations;
+  observe_gradients(observations, precision);
+  for (const std::string& name : optim::optimizer_names()) observe_steps(observations, name, precision, steps);
+  return observations;
+}
+
+/// ‖actual − expected‖/‖expected‖
+double relative_distance(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double difference = 0, size = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    difference += std::pow(double{actual[i]} - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(difference / size);
+}
+
+}  // namespace
+
+std::vector<kernels::parity::Finding> compare_training(const std::vector<const kernels::Backend*>& backends,
+                                                       const std::vector<DType>& precisions, Index steps) {
+  std::vector<kernels::parity::Finding> findings;
+  for (const DType precision : precisions) {
+    const std::vector<Observation> expected = observe(kernels::reference_backend(), precision, steps);
+    for (const kernels::Backend* backend : backends) {
+      try {
+        const std::vector<Observation> actual = observe(*backend, precision, steps);
+        for (std::size_t i = 0; i < actual.size(); ++i) {
+          const Observation& seen = actual[i];
+          findings.push_back({backend->name, seen.name, precision, 1, seen.name,
+                              relative_distance(seen.values, expected[i].values),
+                              precision == DType::f32 ? seen.f32_tolerance : seen.bf16_tolerance});
+        }
+      } catch (const Diverged& failure) {
+        findings.push_back({backend->name, "training", precision, 1, failure.what(), INFINITY, 0});
+      }
+    }
+  }
+  return findings;
+}
+
+}  // namespace gyre::lab
