@@ -1,0 +1,172 @@
+"""Gyre's transformer, Muon and Dervish in PyTorch, under Gyre's tensor names."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Sizes:
+    vocabulary: int = 36
+    layers: int = 4
+    heads: int = 4
+    width: int = 128
+    context: int = 128
+
+
+class Attention(nn.Module):
+    def __init__(self, sizes: Sizes, fused: bool) -> None:
+        super().__init__()
+        self.heads, self.fused = sizes.heads, fused
+        self.qkv = nn.Linear(sizes.width, 3 * sizes.width)
+        self.out = nn.Linear(sizes.width, sizes.width)
+        pairs = sizes.width // sizes.heads // 2
+        speeds = torch.logspace(0, -4, pairs + 1, dtype=torch.float64)[:-1]
+        angles = torch.outer(torch.arange(sizes.context), speeds)
+        self.cos = nn.Buffer(angles.cos().float(), persistent=False)
+        self.sin = nn.Buffer(angles.sin().float(), persistent=False)
+        self.mask = nn.Buffer(torch.full((sizes.context,) * 2, -torch.inf).triu(1), persistent=False)
+
+    def rope(self, x: Tensor) -> Tensor:
+        even, odd = x.view(*x.shape[:-1], -1, 2).unbind(-1)
+        turned = [even * self.cos - odd * self.sin, odd * self.cos + even * self.sin]
+        return torch.stack(turned, dim=-1).view(x.shape).type_as(x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).view(*x.shape[:2], 3, self.heads, -1).transpose(1, 3).unbind(2)
+        q, k = self.rope(q), self.rope(k)
+        if self.fused:
+            heads = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        else:
+            logits = q @ k.mT * q.size(-1) ** -0.5
+            heads = torch.softmax(logits + self.mask.type_as(logits), dim=-1) @ v
+        return self.out(heads.transpose(1, 2).reshape(x.shape))
+
+
+class Block(nn.Module):
+    def __init__(self, sizes: Sizes, fused_attention: bool) -> None:
+        super().__init__()
+        width = sizes.width
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attn = Attention(sizes, fused_attention)
+        self.mlp = nn.ModuleDict({"up": nn.Linear(width, 4 * width), "down": nn.Linear(4 * width, width)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attn(self.norm1(x))
+        return x + self.mlp.down(functional.gelu(self.mlp.up(self.norm2(x))))
+
+
+class Transformer(nn.Module):
+    def __init__(self, sizes: Sizes, fused_attention: bool = True) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.embed = nn.Embedding(sizes.vocabulary, sizes.width)
+        self.blocks = nn.Sequential(*(Block(sizes, fused_attention) for _ in range(sizes.layers)))
+        self.norm = nn.LayerNorm(sizes.width)
+        self.head = nn.Linear(sizes.width, sizes.vocabulary)
+        for parameter in self.parameters():
+            if parameter.ndim == 2:
+                nn.init.normal_(parameter, std=0.02)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        """The mean loss of predicting each token of [sequences, context + 1] from those before it."""
+        logits = self.head(self.norm(self.blocks(self.embed(windows[:, :-1]))))
+        return functional.cross_entropy(logits.float().flatten(0, 1), windows[:, 1:].flatten())
+
+
+def newton_schulz(wide: Tensor, precision: torch.dtype) -> Tensor:
+    x = (wide / torch.linalg.matrix_norm(wide, keepdim=True).clamp_min(1e-30)).to(precision)
+    for _ in range(5):
+        gram = torch.bmm(x, x.mT)
+        polynomial = gram.baddbmm(gram, gram, beta=-4.7750, alpha=2.0315)
+        x = x.baddbmm(polynomial, x, beta=3.4445)
+    return x.float()
+
+
+class Bank:
+    """The same matrix of every block, as one batch of wide matrices, with its momentum."""
+
+    def __init__(self, parameters: list[Tensor], parts: int) -> None:
+        self.parameters = parameters
+        self.shape = (parameters[0].size(0) // parts, parameters[0].size(1))
+        self.is_tall = self.shape[0] > self.shape[1]
+        self.momentum = torch.zeros_like(self.read(parameters))
+
+    def read(self, tensors: list[Tensor]) -> Tensor:
+        batch = torch.cat(tensors).view(-1, *self.shape)
+        return batch.mT.contiguous() if self.is_tall else batch
+
+    def gradients(self) -> Tensor:
+        return self.read([parameter.grad for parameter in self.parameters])
+
+    def as_parameters(self, batch: Tensor) -> list[Tensor]:
+        upright = batch.mT if self.is_tall else batch
+        return list(upright.reshape(-1, *self.parameters[0].shape))
+
+    def nesterov(self, gradients: Tensor) -> Tensor:
+        return torch.lerp(gradients, self.momentum.lerp_(gradients, 0.05), 0.95)
+
+
+class MuonBank(Bank):
+    def step(self, precision: torch.dtype) -> None:
+        update = newton_schulz(self.nesterov(self.gradients()), precision)
+        rate = 0.02 * max(1, self.shape[0] / self.shape[1]) ** 0.5
+        torch._foreach_add_(self.parameters, self.as_parameters(update), alpha=-rate)
+
+
+class DervishBank(Bank):
+    def __init__(self, parameters: list[Tensor], parts: int) -> None:
+        super().__init__(parameters, parts)
+        weights = self.read(parameters)
+        left, _, right = torch.linalg.svd(weights.double(), full_matrices=False)
+        self.basis = (left @ right).float()
+        self.scales = torch.linalg.vector_norm(weights, dim=-1, keepdim=True).clamp_max(1)
+        self.scales.grad = torch.zeros_like(self.scales)
+        self.compose()
+
+    def tangent(self, direction: Tensor) -> Tensor:
+        overlap = torch.bmm(direction, self.basis.mT)
+        return direction.baddbmm(overlap + overlap.mT, self.basis, alpha=-0.5)
+
+    def step(self, precision: torch.dtype) -> None:
+        gradients = self.gradients()
+        torch.sum(gradients * self.basis, dim=-1, keepdim=True, out=self.scales.grad)
+        direction = self.tangent(self.nesterov(gradients * self.scales))
+        x = self.basis.add(self.tangent(newton_schulz(direction, precision)), alpha=-0.0125)
+        for _ in range(2):
+            x = x.baddbmm(torch.bmm(x, x.mT), x, beta=1.5, alpha=-0.5)
+        self.basis.copy_(x)
+
+    def compose(self) -> None:
+        torch._foreach_copy_(self.parameters, self.as_parameters(self.scales.clamp_(0, 1) * self.basis))
+
+
+class Optimizer:
+    """Muon or Dervish on the hidden matrices and Adam on the rest, at Gyre's default rates."""
+
+    @torch.no_grad()
+    def __init__(self, model: Transformer, name: str, precision: torch.dtype) -> None:
+        self.precision = precision
+        hidden, others = defaultdict(list), []
+        for key, parameter in model.named_parameters():
+            is_hidden = key.startswith("blocks") and parameter.ndim == 2
+            (hidden[key.split(".")[-2]] if is_hidden else others).append(parameter)
+        self.frames = [
+            DervishBank(parameters, 3 * model.sizes.heads if kind == "qkv" else 1)
+            for kind, parameters in hidden.items()
+            if name == "dervish"
+        ]
+        self.banks = self.frames or [MuonBank(parameters, 1) for parameters in hidden.values()]
+        groups = [{"params": others, "lr": 1e-3}, {"params": [bank.scales for bank in self.frames], "lr": 0.01}]
+        self.adam = torch.optim.Adam(groups, betas=(0.9, 0.95), fused=True)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for bank in self.banks:
+            bank.step(self.precision)
+        self.adam.step()
+        for frame in self.frames:
+            frame.compose()

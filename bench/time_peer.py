@@ -1,0 +1,74 @@
+"""Times PyTorch in each way that it offers, and prints the milliseconds of each as JSON. compare.py runs this."""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+
+import peer
+import torch
+
+
+def median_ms(work: Callable[[], object], seconds: float) -> float:
+    for _ in range(3):
+        work()
+    times: list[float] = []
+    while sum(times) < seconds:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def time_step(args: argparse.Namespace, precision: torch.dtype, compiled: bool, fused: bool) -> float:
+    sizes = peer.Sizes(**{field.name: getattr(args, field.name) for field in fields(peer.Sizes)})
+    model = peer.Transformer(sizes, fused)
+    optimizer = peer.Optimizer(model, args.optimizer, precision)
+    if compiled:
+        model.compile()
+
+    def step() -> None:
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == torch.bfloat16):
+            loss = model(torch.randint(sizes.vocabulary, (args.batch, sizes.context + 1)))
+        loss.backward()
+        optimizer.step()
+
+    return median_ms(step, args.seconds)
+
+
+def time_polar(args: argparse.Namespace, precision: torch.dtype, compiled: bool) -> float:
+    """A block's four matrices, already laid wide."""
+    batches = [torch.randn(args.count, args.width, aspect * args.width) for aspect in (3, 1, 4, 4)]
+    iterate = torch.compile(peer.newton_schulz, dynamic=False) if compiled else peer.newton_schulz
+    return sum(median_ms(partial(iterate, batch, precision), args.seconds / 4) for batch in batches)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["step", "polar"])
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
+    parser.add_argument("--optimizer", choices=["muon", "dervish"], default="muon")
+    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--count", type=int, default=4)
+    for field in fields(peer.Sizes):
+        parser.add_argument(f"--{field.name}", type=int, default=field.default)
+    args = parser.parse_args()
+
+    precision = torch.bfloat16 if args.precision == "bf16" else torch.float32
+    ways = {}
+    for mode, compiled in [("eager", False), ("compiled", True)]:
+        if args.what == "polar":
+            ways[mode] = time_polar(args, precision, compiled)
+            continue
+        for attention, fused in [("plain", False), ("fused", True)]:
+            ways[f"{mode}, {attention} attention"] = time_step(args, precision, compiled, fused)
+    print(json.dumps(ways))
+
+
+if __name__ == "__main__":
+    main()
