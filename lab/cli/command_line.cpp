@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstring>
 
@@ -95,6 +96,8 @@ int run(Command command, int count, const char* const* words) {
   } catch (const CLI::CallForHelp&) {
     print(help_of(command));
     return 0;
+  } catch (const CLI::ExtrasError&) {
+    refuse("unexpected argument '{}'; see `gyre {} --help`", parser.remaining().front(), command.name);
   } catch (const CLI::ParseError& fault) {
     refuse("{}; see `gyre {} --help`", fault.what(), command.name);
   }
@@ -116,6 +119,8 @@ int dispatch(const std::vector<Command>& commands, int count, const char* const*
     return bad_input;
   }
   const std::string_view first = words[1];
+  if (first == "help" && count > 2 && words[2] != first)
+    return dispatch(commands, 3, std::array{words[0], words[2], "--help"}.data());
   if (first == "--help" || first == "-h" || first == "help" || first == "--version") {
     print(first == "--version" ? "gyre " GYRE_VERSION "\n" : help_of(commands));
     return 0;

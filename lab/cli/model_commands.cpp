@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "lab/cli/commands.hpp"
 #include "lab/run/evaluation.hpp"
+#include "lab/run/folder.hpp"
 #include "lab/support/machine.hpp"
 #include "lab/support/terminal.hpp"
 #include "lab/tools/polar_file.hpp"
@@ -140,6 +141,7 @@ Outcome run_polar(const Arguments& arguments) {
   if (arguments.text("method") == "exact") options.schedule.reset();
   require(options.schedule || !arguments.has("ns-steps"), "ns-steps would have no effect with --method exact");
   const std::string output = arguments.text("OUT");
+  require_no_run_file(output);
   const PolarCounts counts = polar_file(arguments.text("IN"), output, options);
   return {JsonObject()
               .add("out", output)

@@ -78,6 +78,7 @@ Outcome run_demo(const Arguments& arguments) {
   return {
       JsonObject().add("runs", results).add("report", report),
       fmt::format("{}\nThe probe is the share of unseen lines whose key the model copies; chance is 0.125.\n"
+                  "Training weighs that letter 50-fold, which keeps its loss above the validation NLL.\n"
                   "Dervish holds every spectral norm at or below 1, which keeps its bound on the logits low.\n"
                   "report: {}\n",
                   format_table(table), report)};
@@ -86,6 +87,7 @@ Outcome run_demo(const Arguments& arguments) {
 Outcome run_report(const Arguments& arguments) {
   const std::vector<std::string>& folders = arguments.given().at("DIR");
   const std::string page = arguments.text("out");
+  require_no_run_file(page);
   write_report({folders.begin(), folders.end()}, page);
   return {JsonObject().add("report", page), fmt::format("report: {}\n", page)};
 }

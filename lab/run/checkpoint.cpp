@@ -138,8 +138,11 @@ void SavedModel::load_into(const Transformer& model) const {
 void SavedModel::load_into(optim::Optimizer& optimizer) const {
   std::map<std::string, Tensor> buffers;
   for (const safetensors::Entry& entry : file_.entries()) {
-    if (entry.name.starts_with(optimizer_prefix))
-      buffers[entry.name.substr(optimizer_prefix.size())] = file_.tensor(entry);
+    if (!entry.name.starts_with(optimizer_prefix)) continue;
+    const Tensor& buffer = buffers[entry.name.substr(optimizer_prefix.size())] = file_.tensor(entry);
+    // Not is_finite: Adam's squares may overflow in a sound run.
+    require(std::ranges::none_of(buffer.span(), [](float x) { return std::isnan(x); }), "{}: {} holds a NaN",
+            file_.path().string(), entry.name);
   }
   optimizer.restore(buffers, state().step);
   buffers.clear();

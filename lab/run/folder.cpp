@@ -20,6 +20,12 @@ bool holds_run(const Path& folder) {
   return exists(folder / config_name) || exists(folder / metrics_name) || exists(folder / checkpoint_name);
 }
 
+void require_no_run_file(const Path& output) {
+  const Path name = output.filename();
+  const bool is_named_so = name == config_name || name == metrics_name || name == checkpoint_name;
+  require(!is_named_so || !exists(output), "{} belongs to a run, which is never overwritten", output.string());
+}
+
 Path create_numbered_folder(std::string_view label) {
   const Path runs = created("runs");
   for (Index number = 1;; ++number) {

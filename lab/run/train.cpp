@@ -119,6 +119,16 @@ Trainer start_trainer(Given given) {
   return Trainer::start(settings, init ? &*init : nullptr);
 }
 
+/// A checkpoint from another run, or an edit to config.toml, would otherwise replace that file without a word.
+void require_own_checkpoint(const Given& saved, const RunFolder& folder) {
+  if (!exists(folder / config_name)) return;
+  try {
+    resolve_to_resume(saved, read_config(folder / config_name));
+  } catch (const InputError& fault) {
+    refuse("{} does not match the checkpoint beside it: {}", (folder / config_name).string(), fault.what());
+  }
+}
+
 RunResult resume_run(const Given& given, const RunFolder& folder) {
   std::vector<Metrics> history;
   if (exists(folder / metrics_name)) history = read_metrics(folder / metrics_name);
@@ -135,7 +145,9 @@ RunResult resume_run(const Given& given, const RunFolder& folder) {
 
   const SavedModel checkpoint(folder.path());
   const Index step = checkpoint.state().step;
-  const RunSettings settings = resolve_to_resume(recorded_values(checkpoint.state().settings), given);
+  const Given saved = recorded_values(checkpoint.state().settings);
+  require_own_checkpoint(saved, folder);
+  const RunSettings settings = resolve_to_resume(saved, given);
   set_thread_count(settings.threads);
   Trainer trainer = Trainer::resume(settings, checkpoint);
   std::erase_if(history, [&](const Metrics& metrics) { return metrics["step"] > step; });

@@ -66,6 +66,7 @@ TEST_F(CommandLine, ExplainsItself) {
   EXPECT_THAT(output_of("--version"), testing::MatchesRegex("gyre [0-9.]+\n"));
   EXPECT_THAT(output_of("--help"), HasSubstr("sample"));
   const std::string help = output_of("train --help");
+  EXPECT_EQ(output_of("help train"), help);
   RunSettings settings;
   for (const Setting& setting : settings_table(settings)) EXPECT_THAT(help, HasSubstr(setting.name));
 }
@@ -77,7 +78,7 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
   const std::vector<std::pair<std::string, const char*>> cases = {
       {"trian", "unknown command 'trian'"},
       {"train", "give --data"},
-      {tiny_run + "--stpes 3", "--stpes"},
+      {tiny_run + "--stpes 3", "unexpected argument '--stpes'"},
       {tiny_run + "--config typo.toml", "unknown key 'widht'"},
       {tiny_run + "--data missing", "No such file"},
       {tiny_run + "--data .", "it is a folder"},
@@ -188,6 +189,15 @@ TEST_F(CommandLine, AFullDiskLosesNothing) {
   output_of("train --out full --resume");
   output_of("train --out roomy --resume");
   EXPECT_TRUE(same_run("full", "roomy"));
+}
+
+TEST_F(CommandLine, NoOutputReplacesAFileOfARun) {
+  std::filesystem::copy(GYRE_RUN_V1, "run");
+  expect_refusal("polar run/checkpoint.safetensors run/checkpoint.safetensors", "belongs to a run");
+  for (const std::string name : {"config.toml", "metrics.jsonl", "checkpoint.safetensors"}) {
+    expect_refusal("report run --out run/" + name, "belongs to a run");
+  }
+  EXPECT_TRUE(same_run("run", GYRE_RUN_V1));
 }
 
 TEST_F(CommandLine, DivergenceExitsWithOne) {

@@ -141,6 +141,21 @@ TEST_F(Training, ASavedRunIsNeverHarmed) {
   EXPECT_THAT([] { train(resuming(small("run"))); }, fails_with("cut short"));
 }
 
+TEST_F(Training, AForeignOrDamagedCheckpointIsNotResumed) {
+  train(small("run"));
+  train(small("other", {{"seed", "8"}}));
+  const Path checkpoint = Path("run") / checkpoint_name;
+  const std::string own = read_file(checkpoint), config = read_file(Path("run") / config_name);
+  const auto resume = [] { train(resuming({{"out", "run"}})); };
+
+  write_file(checkpoint, read_file(Path("other") / checkpoint_name));
+  EXPECT_THAT(resume, fails_with("does not match the checkpoint beside it: cannot resume: seed is 7"));
+  EXPECT_EQ(read_file(Path("run") / config_name), config);
+
+  write_file(checkpoint, own.substr(0, own.size() - 4) + "\xFF\xFF\xFF\xFF");
+  EXPECT_THAT(resume, fails_with("optim.norm.weight.adam.square holds a NaN"));
+}
+
 TEST_F(Training, TheDataMayMove) {
   stop_after(small("run"), 3);
   std::filesystem::rename("text", "moved");
