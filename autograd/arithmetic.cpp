@@ -49,8 +49,8 @@ Runs runs_of(const Shape& whole, const Operands& operands) {
 /// An operand's innermost runs, at one position of the outer ones.
 View part_of(const Tensor& tensor, int operand, const Runs& runs, Index position) {
   if (!tensor) return {};
-  View part = View::dense(tensor.bytes().data(), tensor.dtype(), runs[2].size_in(operand),
-                          runs[1].size_in(operand), runs[0].size_in(operand));
+  View part = View::dense(tensor.address(), tensor.dtype(), runs[2].size_in(operand), runs[1].size_in(operand),
+                          runs[0].size_in(operand));
   Index offset = 0, stride = part.size();
   for (const Run& run : std::span(runs).subspan(view_axes)) {
     if (run.is_spanned[operand]) offset += position % run.size * stride;
@@ -93,6 +93,8 @@ Tensor compute(const Elementwise& formula) {
 }
 
 void compute_into(const Tensor& out, const Elementwise& formula, bool accumulate) {
+  require_beside("compute", out, formula.a);
+  require_beside("compute", out, formula.b);
   for_each_part(out.shape(), {out, formula.a, formula.b}, [&](const Views& views) {
     kernels::on(out).map({.op = formula.op,
                           .out = views[0],
@@ -135,10 +137,18 @@ void require_f32(std::string_view what, const Tensor& tensor, const Shape& shape
           name_of(tensor.dtype()), tensor.shape());
 }
 
+void require_beside(std::string_view op, const Tensor& x, const Tensor& operand) {
+  if (operand && operand.device() != x.device()) {
+    refuse("{}: one operand is on {} and another on {}; move one with to(device)", op, name_of(x.device()),
+           name_of(operand.device()));
+  }
+}
+
 void require_ids(std::string_view what, const Tensor& ids, Index limit) {
   require(ids && ids.dtype() == DType::i32, "{}s must be i32, got {}", what,
           ids ? name_of(ids.dtype()) : "none");
-  const auto all = ids.span<std::int32_t>();
+  const Tensor on_host = ids.to(Device::cpu);
+  const auto all = on_host.span<std::int32_t>();
   const auto stray = std::ranges::find_if(all, [&](Index id) { return id < 0 || id >= limit; });
   if (stray != all.end()) refuse("{} {} is outside [0, {})", what, *stray, limit);
 }

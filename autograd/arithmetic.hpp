@@ -36,7 +36,12 @@ Tensor sum_to(const Shape& shape, const Tensor& tensor, float alpha = 1);
 void require_real(std::string_view op, const Var& x, int least_rank = 0);
 /// Refuses an operand that is not exactly f32 of this shape. `what` names the op and the operand.
 void require_f32(std::string_view what, const Tensor& tensor, const Shape& shape);
-/// Refuses ids that are not i32 within [0, limit).
+/// Refuses an operand that is on another device than x. An absent one passes.
+void require_beside(std::string_view op, const Tensor& x, const Tensor& operand);
+inline void require_beside(std::string_view op, const Tensor& x, const Var& operand) {
+  if (operand) require_beside(op, x, operand.value());
+}
+/// Refuses ids that are not i32 within [0, limit). The host reads them, so it must wait for ids on a GPU.
 void require_ids(std::string_view what, const Tensor& ids, Index limit);
 /// Refuses a table that cannot turn this many positions of heads of this size.
 void require_rope_table(std::string_view op, const Tensor& table, Index positions, Index head_size);

@@ -50,6 +50,8 @@ void check(const Var& qkv, const AttentionOptions& options) {
   require(options.heads >= 1 && width % options.heads == 0, "attention: width {} does not split into {} heads",
           width, options.heads);
   require(options.cache == nullptr || !qkv.tracked(), "attention: a key/value cache is for inference only");
+  require_beside("attention", qkv.value(), options.rope_table);
+  if (options.cache != nullptr) require_beside("attention", qkv.value(), options.cache->keys_and_values);
   if (options.rope_table) {
     const Index cached = options.cache != nullptr ? options.cache->length : 0;
     require_rope_table("attention", options.rope_table, cached + shape[1], width / options.heads);
@@ -66,7 +68,7 @@ Var causal_attention(const Var& qkv, const AttentionOptions& options) {
 
   const auto per_query = [&](Tensor& figures) {
     figures = out.empty_like({out.size(0), options.heads, out.size(1)}, DType::f32);
-    return figures.span().data();
+    return figures.data();
   };
   Tensor log_sum_exp;
   if (qkv.tracked()) call.log_sum_exp = per_query(log_sum_exp);
@@ -85,7 +87,7 @@ Var causal_attention(const Var& qkv, const AttentionOptions& options) {
                                                         .dout = as_matrices(dout),
                                                         .out = as_matrices(out),
                                                         .in = inputs_of(qkv.value(), heads, table),
-                                                        .log_sum_exp = log_sum_exp.span().data()});
+                                                        .log_sum_exp = log_sum_exp.data()});
                   add_gradient(qkv, std::move(dqkv));
                 });
 }

@@ -15,17 +15,18 @@ Var cross_entropy(const Var& logits, const Tensor& targets, const CrossEntropyOp
   const double divisor = options.divisor.value_or(targets.size());
   require(divisor > 0, "cross_entropy: the targets must count for more than 0, got {}", divisor);
 
+  const Tensor answers = targets.to(logits.device()), weights = options.weights.to(logits.device());
   // The gradient is the softmax less the target, so it comes from the same pass over the logits.
   const Tensor losses = logits.value().empty_like(targets.shape(), DType::f32);
   Tensor dlogits = logits.tracked() ? logits.value().empty_like() : Tensor();
-  kernels::on(losses).cross_entropy({.losses = losses.span().data(),
+  kernels::on(losses).cross_entropy({.losses = losses.data(),
                                      .dlogits = kernels::as_rows(dlogits),
                                      .logits = kernels::as_rows(logits.value()),
-                                     .targets = targets.span<std::int32_t>().data(),
-                                     .weights = options.weights ? options.weights.span().data() : nullptr,
+                                     .targets = answers.data<std::int32_t>(),
+                                     .weights = weights ? weights.data() : nullptr,
                                      .scale = static_cast<float>(1 / divisor)});
   return record(sum_to({}, losses), {logits}, [logits, dlogits](const Tensor& dloss) mutable {
-    if (dloss.item() != 1) compute_into(dlogits, {kernels::MapOp::multiply, dlogits, dloss});
+    if (!is_backward_of_loss()) compute_into(dlogits, {kernels::MapOp::multiply, dlogits, dloss});
     add_gradient(logits, std::move(dlogits));
   });
 }

@@ -18,6 +18,7 @@ Tensor unary(std::string_view name, MapOp op, const Var& x, float alpha = 1, flo
 Tensor binary(std::string_view name, MapOp op, const Var& a, const Var& b, float beta = 1) {
   require_real(name, a);
   require_real(name, b);
+  require_beside(name, a.value(), b);
   Tensor y = a.value().empty_like(broadcast_shape(name, a.shape(), b.shape()), a.dtype());
   compute_into(y, {op, a.value(), b.value(), 1, beta});
   return y;

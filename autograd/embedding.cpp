@@ -14,12 +14,13 @@ Var embedding(const Var& table, const Tensor& ids) {
           table.shape());
   require_ids("embedding: id", ids, table.shape()[0]);
 
+  const Tensor rows = ids.to(table.device());
   const Tensor y = table.value().empty_like(ids.shape().appended(table.shape()[1]), DType::f32);
-  kernels::on(y).embedding({as_rows(y), as_rows(table.value()), ids.span<std::int32_t>().data()});
-  return record(y, {table}, [table, ids](const Tensor& dy) {
+  kernels::on(y).embedding({as_rows(y), as_rows(table.value()), rows.data<std::int32_t>()});
+  return record(y, {table}, [table, rows](const Tensor& dy) {
     const GradientSlot dtable = gradient_slot(table);
     if (!dtable.accumulate) fill(dtable.tensor, 0);
-    kernels::on(dy).embedding_backward({as_rows(dtable.tensor), as_rows(dy), ids.span<std::int32_t>().data()});
+    kernels::on(dy).embedding_backward({as_rows(dtable.tensor), as_rows(dy), rows.data<std::int32_t>()});
   });
 }
 

@@ -21,7 +21,7 @@ void add_product(const Var& input, Gemm product, ViewOf view_of = as_rows) {
 }
 
 const void* if_packed(const Var& weight, const Tensor& packed, DType precision) {
-  return packed && weight.node().packed_precision == precision ? packed.bytes().data() : nullptr;
+  return packed && weight.node().packed_precision == precision ? packed.address() : nullptr;
 }
 
 /// The shape of x·Wᵀ + bias.
@@ -38,6 +38,7 @@ Shape checked_shape(std::string_view op, const Shape& x, const Linear& layer) {
 Tensor new_result(std::string_view op, const Tensor& x, const Linear& layer, const LinearOptions& options) {
   const Shape shape = checked_shape(op, x.shape(), layer);
   const Var& residual = options.residual;
+  for (const Var* operand : {&layer.weight, &layer.bias, &residual}) require_beside(op, x, *operand);
   const DType dtype = options.dtype.value_or(residual ? residual.dtype() : x.dtype());
   require(dtype != DType::i32, "{}: the result must be f32 or bf16, got i32", op);
   if (residual) {
@@ -101,6 +102,7 @@ Tensor gated_backward(const Tensor& hidden, const Tensor& slope, const Linear& l
 Var matmul(const Var& a, const Var& b) {
   require_real("matmul", a, 2);
   require_real("matmul", b, 2);
+  require_beside("matmul", a.value(), b);
   require(a.shape()[-1] == b.shape()[-2], "matmul: inner sizes differ, {} x {}", a.shape(), b.shape());
   const bool shares_b = b.shape().rank() == 2;
   require(shares_b || a.shape().with(-2, 1).with(-1, 1) == b.shape().with(-2, 1).with(-1, 1),

@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "autograd/arithmetic.hpp"
 #include "autograd/tape.hpp"
 #include "core/error.hpp"
 #include "core/random.hpp"
@@ -12,15 +13,16 @@
 namespace gyre {
 namespace {
 
-double numeric_slope(float& element, FunctionRef<Var()> loss, float step) {
-  const float centre = element;
+double numeric_slope(const Tensor& element, FunctionRef<Var()> loss, float step) {
+  const float centre = element.item();
+  const auto set = [&](float value) { element.copy_from(Tensor::full({}, value)); };
   const auto secant = [&](float reach) {
     const float high = centre + reach, low = centre - reach;
-    element = high;
+    set(high);
     const double above = loss().value().item();
-    element = low;
+    set(low);
     const double below = loss().value().item();
-    element = centre;
+    set(centre);
     return (above - below) / (double{high} - low);
   };
   // A secant's error grows as reach², which this combination cancels.
@@ -37,8 +39,10 @@ GradientMismatch check_gradients(std::span<const Var> leaves, FunctionRef<Var()>
   differentiate(leaves, loss);
   GradientMismatch worst;
   for (Index leaf = 0; leaf < std::ssize(leaves); ++leaf) {
-    const std::span<float> values = leaves[leaf].value().span(), gradient = leaves[leaf].gradient().span();
-    const Index size = std::ssize(values);
+    const std::vector<float> gradient = leaves[leaf].gradient().values();
+    const Index size = std::ssize(gradient);
+    const Tensor values = leaves[leaf].value().reshape({size});
+    require_f32("check_gradients: a leaf", values, {size});
     double largest = std::numeric_limits<float>::min();
     for (const float slope : gradient) largest = std::max<double>(largest, std::abs(slope));
 

@@ -12,7 +12,7 @@ using kernels::View;
 View entries(const Tensor& tensor, int axis, Index first, Index count) {
   const Shape& shape = tensor.shape();
   const int position = shape.position(axis);
-  return View::dense(tensor.bytes().data(), tensor.dtype(), shape.product(0, position), shape[position],
+  return View::dense(tensor.address(), tensor.dtype(), shape.product(0, position), shape[position],
                      shape.product(position + 1, shape.rank()))
       .row_range(first, count);
 }
@@ -62,6 +62,7 @@ Var slice(const Var& x, int axis, Index first, Index count) {
 Var concatenate(const Var& a, const Var& b, int axis) {
   require_real("concatenate", a);
   require_real("concatenate", b);
+  require_beside("concatenate", a.value(), b);
   require(a.shape().rank() == b.shape().rank() && a.shape().with(axis, 1) == b.shape().with(axis, 1),
           "concatenate: {} and {} differ outside axis {}", a.shape(), b.shape(), axis);
   const Index in_a = a.shape()[axis], in_b = b.shape()[axis];

@@ -10,7 +10,7 @@ Var newton_schulz(const Var& matrices, std::span<const kernels::Quintic> steps) 
   require_real("newton_schulz", matrices, 2);
   if (matrices.shape()[-2] > matrices.shape()[-1]) return transpose(newton_schulz(transpose(matrices), steps));
 
-  const Var keeps_zero_at_zero(Tensor::full({}, std::numeric_limits<float>::min()));
+  const Var keeps_zero_at_zero(Tensor::full({}, std::numeric_limits<float>::min()).to(matrices.device()));
   Var x = matrices / (frobenius_norm(matrices) + keeps_zero_at_zero);
   for (const auto& [a, b, c] : steps) {
     const Var gram = matmul(x, transpose(x));

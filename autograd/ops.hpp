@@ -9,6 +9,8 @@
 
 // The differentiable operations. A result has its first operand's dtype unless it says otherwise, and a
 // gradient has its value's. A product whose first operand is bf16 multiplies in bf16 and sums in f32.
+// Operands share one device, except that ids, targets and their weights are best left on the host, which checks
+// them and sends them over.
 
 namespace gyre {
 

@@ -2,7 +2,7 @@
 
 #include "autograd/arithmetic.hpp"
 #include "core/error.hpp"
-#include "core/parallel.hpp"
+#include "kernels/flow.hpp"
 
 namespace gyre {
 
@@ -17,6 +17,7 @@ PackedWeights::PackedWeights(std::vector<Var> weights, DType precision, Passes p
   std::vector<Job> jobs;
   for (const Var& weight : weights_) {
     require_real("pack", weight);
+    require_beside("pack", weights_[0].value(), weight);
     require(weight.shape().rank() == 2, "pack: a weight is [out, in], got {}", weight.shape());
     const auto add_job = [&](const kernels::View& b) {
       const Index bytes = kernels::on(weight.value()).packed_bytes(b, precision);
@@ -25,8 +26,9 @@ PackedWeights::PackedWeights(std::vector<Var> weights, DType precision, Passes p
     add_job(kernels::as_rows(weight.value()).transposed());
     if (both_ways) add_job(kernels::as_rows(weight.value()));
   }
-  parallel_for(std::ssize(jobs), [&](Index i) {
-    kernels::on(jobs[i].packed).pack_right({jobs[i].packed.bytes().data(), jobs[i].b, precision});
+  if (jobs.empty()) return;
+  kernels::side_by_side(jobs[0].packed.device(), std::ssize(jobs), [&](Index i) {
+    kernels::on(jobs[i].packed).pack_right({jobs[i].packed.address(), jobs[i].b, precision});
   });
 
   auto job = jobs.begin();

@@ -40,6 +40,7 @@ Var rope(const Var& x, const Tensor& table) {
   require_rope_table("rope", table, x.shape()[-2], head_size);
   require(x.shape()[-1] % head_size == 0, "rope: {} does not hold whole heads of size {}", x.shape(),
           head_size);
+  require_beside("rope", x.value(), table);
   // A rotation's transpose is its inverse.
   return record(turned(x.value(), table, false), {x},
                 [x, table](const Tensor& dy) { add_gradient(x, turned(dy, table, true)); });

@@ -93,7 +93,11 @@ class Tape {
     }
   }
 
-  void play_in_reverse() {
+  /// Starts from d loss/d loss = 1.
+  void play_in_reverse(const Var& loss) {
+    Tensor one = loss.value().empty_like();
+    fill(one, 1);
+    add_gradient(loss, std::move(one));
     while (!entries_.empty()) {
       Entry entry = std::move(entries_.back());
       entries_.pop_back();
@@ -101,6 +105,7 @@ class Tape {
       // allocated is then one that is still in cache.
       entry.result.node().tracked = false;
       Tensor gradient = std::exchange(entry.result.node().gradient, {});
+      is_at_loss_ = &entry.result.node() == &loss.node();
       entry.result = {};
       if (gradient) entry.backward(std::move(gradient));
       for (; leaf_uses_.size() > entry.first_leaf_use; leaf_uses_.pop_back()) {
@@ -108,6 +113,8 @@ class Tape {
       }
     }
   }
+
+  bool is_at_loss() const { return is_at_loss_; }
 
   GradientSlot slot_of_leaf(const Var::Node& node) {
     Turnstile& turnstile = turnstiles_[node.leaf];
@@ -128,6 +135,7 @@ class Tape {
   std::vector<Entry> entries_;
   std::vector<Index> leaf_uses_;
   std::vector<Index> uses_left_;
+  bool is_at_loss_ = false;
 };
 
 Tape& tape() {
@@ -135,14 +143,10 @@ Tape& tape() {
   return *current_tape;
 }
 
-/// Starts the backward pass with d loss/d loss = 1, and returns the loss.
-double seed_gradient(const Var& loss) {
+void store_loss(const Tensor& place, const Var& loss) {
   require_real("differentiate", loss);
   require(loss.value().size() == 1, "differentiate: the loss must be a scalar, got {}", loss.shape());
-  Tensor one = loss.value().empty_like();
-  fill(one, 1);
-  add_gradient(loss, std::move(one));
-  return loss.value().item();
+  compute_into(place, {kernels::MapOp::scale, loss.value().reshape({}).to(place.device())});
 }
 
 /// Threaded kernels scale worse than shards do, so this many shards go side by side even if threads stay idle.
@@ -155,31 +159,42 @@ double differentiate(std::span<const Var> leaves, FunctionRef<Var()> loss) {
 }
 
 double differentiate(std::span<const Var> leaves, Index shards, FunctionRef<Var(Index shard)> loss) {
-  require(current_tape == nullptr, "differentiate: called inside a loss; there are no second derivatives");
   require(shards >= 0, "differentiate: shards must not be negative, got {}", shards);
+  const bool has_leaf = !leaves.empty() && leaves[0] && leaves[0].value();
+  const Tensor losses = Tensor::empty({shards}, DType::f32, has_leaf ? leaves[0].device() : Device::cpu);
+  differentiate_into(losses, leaves, loss);
+  const std::vector<float> values = losses.values();
+  return std::accumulate(values.begin(), values.end(), 0.0);
+}
+
+void differentiate_into(const Tensor& losses, std::span<const Var> leaves, FunctionRef<Var(Index shard)> loss) {
+  require(current_tape == nullptr, "differentiate: called inside a loss; there are no second derivatives");
+  require_f32("differentiate: the losses", losses, {losses.size()});
   TrackedLeaves tracked;
-  for (const Var& leaf : leaves) tracked.add(leaf);
+  for (const Var& leaf : leaves) {
+    tracked.add(leaf);
+    require_beside("differentiate", losses, leaf);
+  }
 
   std::vector<Turnstile> turnstiles(leaves.size());
-  std::vector<double> losses(shards);
-  for_each_shard(shards, [&](Index shard) {
+  for_each_shard(losses.device(), losses.size(), [&](Index shard) {
     Tape shard_tape(turnstiles, shard);
-    losses[shard] = seed_gradient(loss(shard));
-    shard_tape.play_in_reverse();
+    const Var result = loss(shard);
+    store_loss(losses[shard], result);
+    shard_tape.play_in_reverse(result);
   });
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     if (!turnstiles[i].mark_written()) fill(leaves[i].gradient(), 0);
   }
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-void for_each_shard(Index shards, FunctionRef<void(Index shard)> work) {
-  if (concurrent_shards(shards) > 1) return parallel_for(shards, work);
+void for_each_shard(Device device, Index shards, FunctionRef<void(Index shard)> work) {
+  if (concurrent_shards(device, shards) > 1) return parallel_for(shards, work);
   for (Index shard = 0; shard < shards; ++shard) work(shard);
 }
 
-Index concurrent_shards(Index shards) {
-  const int threads = available_threads();
+Index concurrent_shards(Device device, Index shards) {
+  const int threads = device == Device::cpu ? available_threads() : 1;
   const bool side_by_side = shards >= std::min(threads, shards_worth_idle_threads);
   return std::min<Index>(shards, side_by_side ? threads : 1);
 }
@@ -191,6 +206,8 @@ Var record(Tensor result, std::initializer_list<Var> inputs, Backward backward) 
   if (any_tracked(inputs)) tape().record(var, inputs, std::move(backward));
   return var;
 }
+
+bool is_backward_of_loss() { return tape().is_at_loss(); }
 
 GradientSlot gradient_slot(const Var& input) {
   require(input.tracked(), "gradient_slot: the input is not tracked");

@@ -20,10 +20,13 @@ double differentiate(std::span<const Var> leaves, FunctionRef<Var()> loss);
 /// sum has the same bits on any number of threads, and needs no copy of the gradients per thread.
 double differentiate(std::span<const Var> leaves, Index shards, FunctionRef<Var(Index shard)> loss);
 
-/// Runs shards side by side; or, when they are too few for that, one by one with threaded kernels.
-void for_each_shard(Index shards, FunctionRef<void(Index shard)> work);
+/// The same, with one shard for each element of `losses`, where their losses go. Nothing waits for a GPU.
+void differentiate_into(const Tensor& losses, std::span<const Var> leaves, FunctionRef<Var(Index shard)> loss);
+
+/// Runs shards side by side; or one by one, on a GPU and when they are so few that threaded kernels do better.
+void for_each_shard(Device device, Index shards, FunctionRef<void(Index shard)> work);
 /// How many shards that keeps in memory at once.
-Index concurrent_shards(Index shards);
+Index concurrent_shards(Device device, Index shards);
 
 // What an op needs.
 
@@ -35,6 +38,9 @@ bool any_tracked(std::initializer_list<Var> inputs);
 
 /// Wraps an op's result, and records `backward` if any input is tracked.
 Var record(Tensor result, std::initializer_list<Var> inputs, Backward backward);
+
+/// Whether the running backward is that of the loss itself, whose gradient is therefore 1.
+bool is_backward_of_loss();
 
 /// Where a backward writes a tracked input's gradient: the first writer overwrites, and later ones add.
 /// A leaf's slot waits for the earlier shards, so a backward takes it after its other work.

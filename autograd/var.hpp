@@ -30,11 +30,12 @@ class Var {
   const Tensor& value() const { return node_->value; }
   const Shape& shape() const { return value().shape(); }
   DType dtype() const { return value().dtype(); }
+  Device device() const { return value().device(); }
   bool tracked() const { return node_ && node_->tracked; }
 
   /// Where `differentiate` leaves a leaf's gradient. It stays at one address, and is zero at first.
   const Tensor& gradient() const {
-    if (!node_->gradient) node_->gradient = Tensor::zeros(shape(), dtype());
+    if (!node_->gradient) node_->gradient = Tensor::zeros(shape(), dtype(), device());
     return node_->gradient;
   }
 

@@ -12,6 +12,7 @@ struct GpuMemory {
   /// Waits for the work that may use it.
   void (*release)(void* data);
   Index (*free_bytes)();
+  Index (*total_bytes)();
   /// The host's side is done with when this returns, so a copy to the host waits for all queued work.
   void (*copy)(void* to, Device to_device, const void* from, Device from_device, Index bytes);
   void (*zero)(void* data, Index bytes);

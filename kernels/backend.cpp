@@ -6,9 +6,13 @@
 #include <string>
 
 #include "core/error.hpp"
+#include "kernels/cuda/cuda.hpp"
 
 namespace gyre::kernels {
 namespace {
+
+// Here, because every program that calls a kernel links this file.
+[[maybe_unused]] const bool gpu_memory_is_provided = (provide_gpu_memory(cuda::memory), true);
 
 std::atomic<const Backend*>& overriding_backend(Device device) {
   static std::array<std::atomic<const Backend*>, 2> by_device{};
@@ -31,7 +35,7 @@ const Backend& choose_cpu_backend() {
 
 const Backend& on(Device device) {
   if (const Backend* backend = overriding_backend(device)) return *backend;
-  require(device == Device::cpu, "device cuda is not available: this build of Gyre runs on the CPU only");
+  if (device == Device::cuda) return cuda::backend();
   static const Backend& chosen = choose_cpu_backend();
   return chosen;
 }

@@ -58,6 +58,11 @@ void as_one_graph(Device device, FunctionRef<void()> work) {
   work();
 }
 
+std::function<void()> captured(Device device, const std::function<void()>& work) {
+  const Queue* queue = on(device).queue;
+  return queue != nullptr ? queue->captured(work) : work;
+}
+
 void finish(Device device) {
   if (const Queue* queue = on(device).queue) queue->finish();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "core/function_ref.hpp"
@@ -16,12 +17,17 @@ void side_by_side(Device device, std::span<const double> costs, FunctionRef<void
 /// The same for jobs of about one cost, as parallel_for runs them.
 void side_by_side(Device device, Index count, FunctionRef<void(Index)> job);
 
-/// The kernels that `work` calls do nothing if the flag, which lives on the device, is set when their turn comes.
+/// The kernels that `work` calls do nothing if the flag, which lives on the device, is set when their turn
+/// comes.
 void unless(Device device, const std::int32_t* flag, FunctionRef<void()> work);
 
 /// On a GPU, the kernels that `work` calls go out together as one graph, which is kept for the next call. If
 /// `work` reads a result on the host, they go out one by one instead.
 void as_one_graph(Device device, FunctionRef<void()> work);
+
+/// What runs `work` again, for a benchmark. On a GPU that is a graph of the kernels that it called once, so
+/// its operands must stay where they are, and no block may be taken from the pool meanwhile and kept.
+std::function<void()> captured(Device device, const std::function<void()>& work);
 
 /// Waits for every kernel called so far.
 void finish(Device device);
@@ -58,8 +64,11 @@ struct Queue {
   void (*side_by_side)(std::span<const double> costs, FunctionRef<void(Index)> job);
   void (*unless)(const std::int32_t* flag, FunctionRef<void()> work);
   void (*as_one_graph)(FunctionRef<void()> work);
+  std::function<void()> (*captured)(FunctionRef<void()> work);
   void (*finish)();
   void (*check_step)(const CheckStep&);
+  /// For a library whose work is to join the queue.
+  void* (*native_stream)();
 };
 
 }  // namespace gyre::kernels

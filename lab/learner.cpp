@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "autograd/tape.hpp"
+#include "core/device.hpp"
 #include "core/error.hpp"
 
 namespace gyre::lab {
@@ -19,10 +20,9 @@ void check(const Batch& batch) {
           batch.weights.shape(), shape);
 }
 
-double total_weight(const Batch& batch) {
-  if (!batch.weights) return batch.targets.size();
-  const std::span<float> weights = batch.weights.span();
-  return std::accumulate(weights.begin(), weights.end(), 0.0);
+double total(const Tensor& tensor) {
+  const std::vector<float> values = tensor.values();
+  return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
 /// Names the first weight that is not finite. Without one, the forward pass itself has overflowed.
@@ -35,29 +35,34 @@ std::string cause_of_divergence(const Transformer& model) {
   return "the activations overflowed";
 }
 
-}  // namespace
+/// A narrow model's shard fits in a core's cache. A wide one's cannot, so it takes more rows per weight read.
+Index cpu_shard_tokens(const Workload& work) { return work.model.width <= 256 ? 256 : 512; }
 
-Sharding Sharding::of(Index sequences, Index positions, Index width, Index least_shards) {
-  require(sequences >= 1 && positions >= 1, "a batch needs a token, got {} sequences of {}", sequences,
-          positions);
-  require(least_shards >= 1, "accumulate must be at least 1, got {}", least_shards);
-  // A narrow model's shard fits in a core's cache. A wide one's cannot, so it takes more rows per weight read.
-  const Index tokens = width <= 256 ? 256 : 512;
-  return {sequences, std::max<Index>(std::min(tokens / positions, sequences / least_shards), 1)};
+/// As many as fit in half of what the weights leave, since the pool keeps idle blocks and kernels take scratch.
+/// Without gradients to sum, a shard gains nothing past the size that fills the GPU.
+Index gpu_shard_tokens(const Workload& work) {
+  // A weight, its gradient, two packed copies, and up to four numbers of the optimizer's.
+  constexpr double bytes_per_weight = 8 * sizeof(float);
+  constexpr double filling_tokens = 32768;
+  const double room = gpu_memory().total_bytes() - bytes_per_weight * work.model.parameter_count();
+  const double tokens = std::max(room, 0.0) / 2 / work.model.bytes_per_token(work.precision, work.passes);
+  return static_cast<Index>(work.passes == Passes::forward ? std::min(tokens, filling_tokens) : tokens);
 }
 
-Tensor Sharding::part(const Tensor& tensor, Index shard) const {
-  if (!tensor) return {};
-  return tensor.slice(first(shard), std::min(per_shard, sequences - first(shard)));
-}
-
-double compute_gradients(const Transformer& model, const Batch& batch, const StepOptions& options) {
+Sharding sharding_of(const Transformer& model, const Batch& batch, const StepOptions& options) {
   check(batch);
-  const Sharding sharding =
-      Sharding::of(batch.inputs.size(0), batch.inputs.size(1), model.config().width, options.accumulate);
-  const double divisor = total_weight(batch);
+  return Sharding::of({model.config(), model.device(), options.precision, Passes::forward_and_backward,
+                       batch.inputs.size(0), batch.inputs.size(1), options.accumulate});
+}
+
+void queue_gradients(const Tensor& losses, const Transformer& model, const Batch& batch,
+                     const StepOptions& options) {
+  const Sharding sharding = sharding_of(model, batch, options);
+  require(sharding.count() == losses.size(), "train_steps: one batch has {} shards, and another {}",
+          losses.size(), sharding.count());
+  const double divisor = batch.weights ? total(batch.weights) : batch.targets.size();
   const PackedWeights packed = model.parameters().pack(options.precision, Passes::forward_and_backward);
-  return differentiate(model.parameters().leaves(), sharding.count(), [&](Index shard) {
+  differentiate_into(losses, model.parameters().leaves(), [&](Index shard) {
     const Var logits = model.logits(
         sharding.part(batch.inputs, shard),
         {.precision = options.precision, .dropout = options.dropout, .first_sequence = sharding.first(shard)});
@@ -66,15 +71,65 @@ double compute_gradients(const Transformer& model, const Batch& batch, const Ste
   });
 }
 
+}  // namespace
+
+double Workload::activation_bytes() const {
+  const Sharding sharding = Sharding::of(*this);
+  return model.bytes_per_token(precision, passes) * positions * sharding.per_shard *
+         concurrent_shards(device, sharding.count());
+}
+
+Sharding Sharding::of(const Workload& work) {
+  const Index sequences = work.sequences;
+  require(sequences >= 1 && work.positions >= 1, "a batch needs a token, got {} sequences of {}", sequences,
+          work.positions);
+  require(work.least_shards >= 1, "accumulate must be at least 1, got {}", work.least_shards);
+  const Index tokens = work.device == Device::cpu ? cpu_shard_tokens(work) : gpu_shard_tokens(work);
+  return {sequences, std::max<Index>(std::min(tokens / work.positions, sequences / work.least_shards), 1)};
+}
+
+Tensor Sharding::part(const Tensor& tensor, Index shard) const {
+  if (!tensor) return {};
+  return tensor.slice(first(shard), std::min(per_shard, sequences - first(shard)));
+}
+
+double compute_gradients(const Transformer& model, const Batch& batch, const StepOptions& options) {
+  const Tensor losses = Tensor::empty({sharding_of(model, batch, options).count()}, DType::f32, model.device());
+  queue_gradients(losses, model, batch, options);
+  return total(losses);
+}
+
 double train_step(const Transformer& model, optim::Optimizer& optimizer, const Batch& batch,
                   const StepOptions& options, float schedule_factor) {
-  const double loss = compute_gradients(model, batch, options);
-  if (!std::isfinite(loss)) {
-    throw Diverged(fmt::format("step {}: the loss is not finite: {}", optimizer.steps_taken() + 1,
-                               cause_of_divergence(model)));
+  return train_steps(model, optimizer, 1, [&](Index) { return Step{batch, options, schedule_factor}; }).front();
+}
+
+std::vector<double> train_steps(const Transformer& model, optim::Optimizer& optimizer, Index count,
+                                FunctionRef<Step(Index)> step_of) {
+  const Index taken_before = optimizer.steps_taken();
+  Tensor shard_losses;
+  for (Index i = 0; i < count; ++i) {
+    const Step step = step_of(i);
+    if (i == 0) {
+      const Index shards = sharding_of(model, step.batch, step.options).count();
+      shard_losses = Tensor::empty({count, shards}, DType::f32, model.device());
+    }
+    kernels::as_one_graph(model.device(), [&] {
+      queue_gradients(shard_losses[i], model, step.batch, step.options);
+      optimizer.queue_step(step.schedule_factor, shard_losses[i]);
+    });
   }
-  optimizer.step(schedule_factor);
-  return loss;
+
+  shard_losses = shard_losses.to(Device::cpu);
+  std::vector<double> losses;
+  for (Index i = 0; i < count; ++i) losses.push_back(total(shard_losses[i]));
+  try {
+    optimizer.finish_steps();
+  } catch (const Diverged& failure) {
+    if (std::isfinite(losses.at(optimizer.steps_taken() - taken_before))) throw;
+    throw Diverged(fmt::format("{}: {}", failure.what(), cause_of_divergence(model)));
+  }
+  return losses;
 }
 
 }  // namespace gyre::lab

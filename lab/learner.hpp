@@ -5,20 +5,34 @@
 
 namespace gyre::lab {
 
-/// One step's sequences, each tensor [sequences, positions].
+/// One step's sequences, each tensor [sequences, positions] and on the host.
 struct Batch {
   Tensor inputs, targets;
   /// How often each target counts in the loss; once if absent.
   Tensor weights;
 };
 
-/// How a batch is cut into shards. It follows from the sizes alone, never from the thread count.
+/// What a batch asks of a device.
+struct Workload {
+  TransformerConfig model;
+  Device device;
+  DType precision;
+  Passes passes;
+  Index sequences, positions;
+  Index least_shards = 1;
+
+  /// The bytes that its passes hold at once, on the threads in use.
+  double activation_bytes() const;
+};
+
+/// How a batch is cut into shards. It follows from the sizes and a GPU's capacity, never from the thread count
+/// or from what else is running.
 struct Sharding {
   Index sequences;
   Index per_shard;
 
-  /// At least `least_shards` of them, as far as the sequences go.
-  static Sharding of(Index sequences, Index positions, Index width, Index least_shards = 1);
+  /// At least the workload's least number of them, as far as the sequences go.
+  static Sharding of(const Workload& work);
 
   Index count() const { return ceil_div(sequences, per_shard); }
   Index first(Index shard) const { return shard * per_shard; }
@@ -41,5 +55,16 @@ double compute_gradients(const Transformer& model, const Batch& batch, const Ste
 /// Diverged with the step and the tensor, and changes no weight or state.
 double train_step(const Transformer& model, optim::Optimizer& optimizer, const Batch& batch,
                   const StepOptions& options, float schedule_factor = 1);
+
+struct Step {
+  Batch batch;
+  StepOptions options;
+  float schedule_factor = 1;
+};
+
+/// The same for steps 0 … count − 1, whose batches are cut alike. On a GPU each is one graph, which the host
+/// prepares while the last one runs; it waits only at the end. The steps before one that diverges stay taken.
+std::vector<double> train_steps(const Transformer& model, optim::Optimizer& optimizer, Index count,
+                                FunctionRef<Step(Index)> step_of);
 
 }  // namespace gyre::lab

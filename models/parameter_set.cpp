@@ -11,7 +11,7 @@ constexpr float initial_deviation = 0.02F;
 
 }  // namespace
 
-Var ParameterSet::add(const std::string& name, Role role, Tensor value, std::optional<MatrixView> view,
+Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, std::optional<MatrixView> view,
                       Index heads) {
   require(std::ranges::count(parameters_, name, &Parameter::name) == 0, "parameter {} is added twice", name);
   require(value && value.dtype() == DType::f32, "parameter {} must be an f32 tensor", name);
@@ -21,7 +21,7 @@ Var ParameterSet::add(const std::string& name, Role role, Tensor value, std::opt
   require(heads >= 1 && matrices.rows % heads == 0, "parameter {}: {} rows do not split into {} heads", name,
           matrices.rows, heads);
 
-  Var leaf(std::move(value));
+  Var leaf(value.to(device_));
   parameters_.push_back({name, role, leaf.value(), leaf.gradient(), matrices, heads});
   leaves_.push_back(leaf);
   return leaf;

@@ -13,10 +13,10 @@ namespace gyre {
 /// Initial values follow from the seed and the name alone. To tie two weights, use one Var twice.
 class ParameterSet {
  public:
-  explicit ParameterSet(Random random) : random_(random) {}
+  explicit ParameterSet(Random random, Device device = Device::cpu) : random_(random), device_(device) {}
 
-  /// Registers a tensor. The view defaults to the plain one.
-  Var add(const std::string& name, Role role, Tensor value, std::optional<MatrixView> view = {},
+  /// Registers a tensor, or its copy on the set's device. The view defaults to the plain one.
+  Var add(const std::string& name, Role role, const Tensor& value, std::optional<MatrixView> view = {},
           Index heads = 1);
 
   /// NAME.weight from N(0, 0.02²).
@@ -26,6 +26,7 @@ class ParameterSet {
   /// NAME.weight at 1, and NAME.bias at 0.
   Norm add_norm(const std::string& name, Index width);
 
+  Device device() const { return device_; }
   const std::vector<Parameter>& all() const { return parameters_; }
   const std::vector<Var>& leaves() const { return leaves_; }
 
@@ -34,6 +35,7 @@ class ParameterSet {
 
  private:
   Random random_;
+  Device device_;
   std::vector<Parameter> parameters_;
   std::vector<Var> leaves_;
 };

@@ -49,15 +49,15 @@ double TransformerConfig::bytes_per_token(DType precision, Passes passes) const 
   return layers * kept + block + 2 * logits + (precision == DType::f32 ? 0 : element * vocabulary);
 }
 
-Transformer::Transformer(const TransformerConfig& config, std::uint64_t seed)
-    : config_(config), parameters_(Random(seed).fork("weights")) {
+Transformer::Transformer(const TransformerConfig& config, std::uint64_t seed, Device device)
+    : config_(config), parameters_(Random(seed).fork("weights"), device) {
   config.validate();
   const Index width = config.width, hidden = mlp_expansion * width;
   token_table_ = parameters_.add_embedding("embed", config.vocabulary, width);
   if (config.positions == Positions::learned) {
     position_table_ = parameters_.add_embedding("positions", config.context, width);
   } else {
-    rope_table_ = rope_table(config.context, width / config.heads);
+    rope_table_ = rope_table(config.context, width / config.heads).to(device);
   }
   for (Index layer = 0; layer < config.layers; ++layer) {
     const std::string block = fmt::format("blocks.{}.", layer);
@@ -105,9 +105,10 @@ Var Transformer::logits(const Tensor& tokens, const ForwardOptions& options) con
   };
 
   const DType precision = options.precision;
-  AttentionOptions attention{
-      .heads = config_.heads,
-      .rope_table = end <= config_.context ? rope_table_ : rope_table(end, config_.width / config_.heads)};
+  AttentionOptions attention{.heads = config_.heads,
+                             .rope_table = end <= config_.context
+                                               ? rope_table_
+                                               : rope_table(end, config_.width / config_.heads).to(device())};
   Var x = drop(embed(tokens, first_position));
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];

@@ -51,16 +51,17 @@ class Transformer {
     Linear up, down;
   };
 
-  Transformer(const TransformerConfig& config, std::uint64_t seed);
+  Transformer(const TransformerConfig& config, std::uint64_t seed, Device device = Device::cpu);
 
   /// f32 [sequences, positions, vocabulary], for i32 tokens of [sequences, positions]. With RoPE and no cache,
-  /// the positions may exceed the context. Threads may call this at the same time.
+  /// the positions may exceed the context. On the CPU, threads may call this at the same time.
   Var logits(const Tensor& tokens, const ForwardOptions& options = {}) const;
 
   /// An empty cache with room for the context.
   std::vector<KeyValueCache> new_cache(Index sequences, DType precision) const;
 
   const TransformerConfig& config() const { return config_; }
+  Device device() const { return parameters_.device(); }
   const ParameterSet& parameters() const { return parameters_; }
   const std::vector<Block>& blocks() const { return blocks_; }
 

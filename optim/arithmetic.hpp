@@ -77,8 +77,8 @@ struct AdamOptions {
 /// Moves the averages of the gradient and of its square, and gives out = m̂/(√v̂ + ε).
 inline void adam_direction(const Tensor& out, const Tensor& mean, const Tensor& square, const Tensor& gradient,
                            const AdamOptions& options, Index step) {
-  kernels::on(out).adam({out.span().data(), mean.span().data(), square.span().data(), gradient.span().data(),
-                         out.size(), options.beta1, options.beta2, options.epsilon, step});
+  kernels::on(out).adam({out.data(), mean.data(), square.data(), gradient.data(), out.size(), options.beta1,
+                         options.beta2, options.epsilon, step});
 }
 
 }  // namespace gyre::optim

@@ -44,11 +44,12 @@ std::vector<Spectrum> spectra_of_all(const std::vector<Parameter>& parameters) {
   std::vector<Tensor> matrices;
   for (const Parameter& parameter : parameters) {
     require(parameter.value.size() > 0, "spectra: {} is empty", parameter.name);
-    if (!std::isfinite(norm(parameter.value))) throw Diverged(fmt::format("{} is not finite", parameter.name));
+    const Tensor value = parameter.value.to(Device::cpu);
+    if (!std::isfinite(norm(value))) throw Diverged(fmt::format("{} is not finite", parameter.name));
     const MatrixView view = parameter.per_head();
     for (Index i = 0; i < view.count; ++i) {
       result.push_back({parameter.name, i, view.rows, view.cols});
-      matrices.push_back(parameter.value.reshape(view.shape())[i]);
+      matrices.push_back(value.reshape(view.shape())[i]);
     }
   }
   parallel_for(std::ssize(matrices), [&](Index i) {

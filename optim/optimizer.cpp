@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/device.hpp"
 #include "core/error.hpp"
-#include "core/parallel.hpp"
 #include "optim/arithmetic.hpp"
 
 namespace gyre::optim {
@@ -18,12 +18,19 @@ double cost_of(const Recipe& recipe, const MatrixView& view) {
   return per_element * view.shape().elements();
 }
 
-void require_steppable(const Parameter& parameter) {
+Device device_of(const std::vector<Parameter>& parameters) {
+  return !parameters.empty() && parameters[0].value ? parameters[0].value.device() : Device::cpu;
+}
+
+void require_steppable(const Parameter& parameter, Device device) {
   const Tensor &value = parameter.value, &gradient = parameter.gradient;
   require(value && value.dtype() == DType::f32 && value.size() > 0, "optimizer: {} holds no f32 weights",
           parameter.name);
   require(gradient && gradient.dtype() == DType::f32 && gradient.shape() == value.shape(),
           "optimizer: {} needs an f32 gradient of shape {}", parameter.name, value.shape());
+  require(value.device() == device && gradient.device() == device,
+          "optimizer: {} and its gradient must be on {}, as the first parameter is", parameter.name,
+          name_of(device));
   require(parameter.view.shape().elements() == value.size(),
           "optimizer: the view {} does not cover {} of shape {}", parameter.view.shape(), parameter.name,
           value.shape());
@@ -31,7 +38,7 @@ void require_steppable(const Parameter& parameter) {
 
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto before = [](const Tensor& first, const Tensor& second) {
-    return std::less_equal()(first.bytes().data() + first.bytes().size(), second.bytes().data());
+    return std::less_equal()(first.address() + first.byte_count(), second.address());
   };
   return !before(a, b) && !before(b, a);
 }
@@ -51,10 +58,13 @@ double largest_change(const Tensor& before, const Tensor& after) {
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, OptimizerOptions options)
-    : routes_(std::move(routes)), options_(options) {
+    : routes_(std::move(routes)),
+      options_(options),
+      device_(device_of(parameters)),
+      verdict_(Tensor::zeros({sizeof(kernels::Verdict) / sizeof(std::int32_t)}, DType::i32, device_)) {
   require(options.clip >= 0, "clip must be at least 0, got {}", options.clip);
   for (const Parameter& parameter : parameters) {
-    require_steppable(parameter);
+    require_steppable(parameter, device_);
     require(routes_.contains(parameter.role), "optimizer: {} has the role {}, which has no route",
             parameter.name, name_of(parameter.role));
     for (const Member& member : members_) {
@@ -83,7 +93,7 @@ double Optimizer::project() {
     require(std::isfinite(norm(member.slot.weight)), "optimizer: {} is not finite", member.parameter.name);
   }
   std::vector<double> changes(members_.size());
-  parallel_for(std::ssize(members_), [&](Index i) {
+  kernels::side_by_side(device_, std::ssize(members_), [&](Index i) {
     const Recipe& recipe = recipe_of(members_[i].parameter.role);
     if (!recipe.is_bounded()) return;
     Slot& slot = members_[i].slot;
@@ -97,27 +107,17 @@ double Optimizer::project() {
   return changes.empty() ? 0 : std::ranges::max(changes);
 }
 
-double Optimizer::checked_gradient_norm() const {
-  std::vector<double> norms(members_.size());
-  parallel_for(std::ssize(members_), [&](Index i) { norms[i] = norm(members_[i].parameter.gradient); });
-  double sum_of_squares = 0;
-  for (std::size_t i = 0; i < norms.size(); ++i) {
-    if (!std::isfinite(norms[i])) {
-      throw Diverged(fmt::format("step {}: the gradient of {} is not finite", steps_taken_ + 1,
-                                 members_[i].parameter.name));
-    }
-    sum_of_squares += norms[i] * norms[i];
-  }
-  return std::sqrt(sum_of_squares);
+Tensor Optimizer::clipped(const Tensor& gradient) const {
+  if (options_.clip == 0 || (device_ == Device::cpu && verdict()->clip_factor == 1)) return gradient;
+  Tensor result = gradient.empty_like();
+  kernels::on(result).map({kernels::MapOp::multiply, kernels::as_flat(result), kernels::as_flat(gradient),
+                           kernels::View::dense(&verdict()->clip_factor, DType::f32, 1, 1, 1)});
+  return result;
 }
 
-void Optimizer::step_member(Member& member, float schedule_factor, float clip_factor) const {
+void Optimizer::step_member(Member& member, float schedule_factor) const {
   const Recipe& recipe = recipe_of(member.parameter.role);
-  Tensor gradient = member.parameter.gradient.reshape(member.slot.weight.shape());
-  if (clip_factor < 1) {
-    const Tensor unclipped = std::exchange(gradient, gradient.empty_like());
-    scale(gradient, clip_factor, unclipped);
-  }
+  const Tensor gradient = clipped(member.parameter.gradient.reshape(member.slot.weight.shape()));
   Update update{.gradient = gradient,
                 .direction = gradient,
                 .rate = recipe.rate * schedule_factor,
@@ -128,14 +128,39 @@ void Optimizer::step_member(Member& member, float schedule_factor, float clip_fa
 }
 
 void Optimizer::step(float schedule_factor) {
+  kernels::as_one_graph(device_, [&] { queue_step(schedule_factor); });
+  finish_steps();
+}
+
+void Optimizer::queue_step(float schedule_factor, const Tensor& losses) {
   require(is_inside_bounds_, "optimizer: a bounded recipe needs project or restore before its first step");
   require(std::isfinite(schedule_factor) && schedule_factor >= 0,
           "optimizer: the schedule's factor must be finite and at least 0, got {}", schedule_factor);
-  gradient_norm_ = checked_gradient_norm();
-  const bool clips = options_.clip > 0 && gradient_norm_ > options_.clip;
-  const float clip_factor = clips ? options_.clip / gradient_norm_ : 1;
-  parallel_jobs(costs_, [&](Index i) { step_member(members_[i], schedule_factor, clip_factor); });
+  require(!losses || (losses.dtype() == DType::f32 && losses.device() == device_),
+          "optimizer: the losses must be f32, on {}", name_of(device_));
+  std::vector<kernels::View> gradients(members_.size());
+  std::ranges::transform(members_, gradients.begin(),
+                         [](const Member& member) { return kernels::as_flat(member.parameter.gradient); });
+  kernels::check_step(device_,
+                      {verdict(), gradients, kernels::as_flat(losses), options_.clip, steps_taken_ + 1});
+  kernels::unless(device_, &verdict()->halted, [&] {
+    kernels::side_by_side(device_, costs_, [&](Index i) { step_member(members_[i], schedule_factor); });
+  });
   ++steps_taken_;
+}
+
+void Optimizer::finish_steps() {
+  kernels::Verdict found{};
+  copy_bytes(&found, Device::cpu, verdict(), device_, sizeof found);
+  gradient_norm_ = found.gradient_norm;
+  if (found.halted == 0) return;
+  const kernels::Verdict cleared{.gradient_norm = gradient_norm_};
+  copy_bytes(verdict(), device_, &cleared, Device::cpu, sizeof cleared);
+  steps_taken_ = found.halted_step - 1;
+  const std::string culprit = found.culprit == kernels::Verdict::the_loss
+                                  ? "the loss"
+                                  : "the gradient of " + members_[found.culprit].parameter.name;
+  throw Diverged(fmt::format("step {}: {} is not finite", found.halted_step, culprit));
 }
 
 std::map<std::string, Tensor> Optimizer::state() const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/parameter.hpp"
+#include "kernels/flow.hpp"
 #include "optim/stage.hpp"
 
 namespace gyre::optim {
@@ -23,6 +24,7 @@ struct OptimizerOptions {
 class Optimizer {
  public:
   /// Leaves the weights alone. Refuses a parameter whose role has no route, and one that is listed twice.
+  /// The state lives on the parameters' device.
   Optimizer(const std::vector<Parameter>& parameters, Routes routes, OptimizerOptions options = {});
 
   /// Whether a recipe holds weights within a set, as Dervish's does. It then needs `project` or `restore`
@@ -34,6 +36,12 @@ class Optimizer {
   /// Moves every parameter against its gradient, with all rates multiplied by the schedule's factor. If a
   /// gradient is not finite, throws Diverged with its name and changes nothing.
   void step(float schedule_factor = 1);
+
+  /// `step` in two halves, so that a GPU can take many steps before the host waits for it. The first step with
+  /// a gradient or one of its f32 `losses` not finite changes nothing, and nor do those after it. Finishing
+  /// then throws Diverged, and counts only the steps before it as taken.
+  void queue_step(float schedule_factor, const Tensor& losses = {});
+  void finish_steps();
 
   Index steps_taken() const { return steps_taken_; }
   /// The norm of all the gradients at the last step, before clipping.
@@ -51,13 +59,17 @@ class Optimizer {
     Slot slot;
   };
 
-  double checked_gradient_norm() const;
-  void step_member(Member& member, float schedule_factor, float clip_factor) const;
+  kernels::Verdict* verdict() const { return reinterpret_cast<kernels::Verdict*>(verdict_.address()); }
+  Tensor clipped(const Tensor& gradient) const;
+  void step_member(Member& member, float schedule_factor) const;
 
   Routes routes_;
   OptimizerOptions options_;
   std::vector<Member> members_;
   std::vector<double> costs_;
+  Device device_;
+  /// The bytes of a kernels::Verdict, on the device.
+  Tensor verdict_;
   bool is_inside_bounds_ = false;
   Index steps_taken_ = 0;
   double gradient_norm_ = 0;

@@ -32,11 +32,11 @@ class SerialBlas {
   int previous_ = omp_get_max_threads();
 };
 
-/// [count, rows, cols]
+/// [count, rows, cols], on the host.
 Tensor as_batch(const Tensor& matrices) {
   const Shape& shape = matrices.shape();
   require(shape.rank() >= 2, "svd: expected matrices, got shape {}", shape);
-  return matrices.reshape({shape.product(0, shape.rank() - 2), shape[-2], shape[-1]});
+  return matrices.to(Device::cpu).reshape({shape.product(0, shape.rank() - 2), shape[-2], shape[-1]});
 }
 
 std::vector<double> widened(const Tensor& matrix) {
@@ -107,7 +107,7 @@ Tensor exact_polar(const Tensor& matrices, NullSpace null_space) {
   if (batch.size() > 0) {
     parallel_for(batch.size(0), [&](Index i) { result[i].copy_from(polar_factor(batch[i], null_space)); });
   }
-  return result.reshape(matrices.shape());
+  return result.reshape(matrices.shape()).to(matrices.device());
 }
 
 }  // namespace gyre::optim

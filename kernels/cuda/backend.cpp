@@ -1,4 +1,5 @@
 #include "kernels/cuda/cuda.hpp"
+#include "kernels/cuda/queue.hpp"
 
 namespace gyre::kernels::cuda {
 
@@ -9,7 +10,9 @@ const Backend& backend() {
       .native_bf16 = true,
 
       .adam = adam,
+      .queue = &queue,
   };
+  properties();
   return table;
 }
 

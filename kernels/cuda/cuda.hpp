@@ -1,12 +1,15 @@
 #pragma once
 
+#include "core/device.hpp"
 #include "kernels/backend.hpp"
 
 // The host side of each CUDA kernel: it chooses a launch shape, and queues the work.
 
 namespace gyre::kernels::cuda {
 
+/// Both throw InputError, with what is missing, if there is no GPU to use.
 const Backend& backend();
+const GpuMemory& memory();
 
 void gemm(const Gemm& op);
 Index packed_bytes(const View& b, DType precision);

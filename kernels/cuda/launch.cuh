@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/runtime.hpp"
+#include "kernels/cuda/queue.hpp"
 
 namespace gyre::kernels::cuda {
 
@@ -18,12 +18,15 @@ __global__ void __launch_bounds__(max_threads, resident_blocks)
 /// Queues `kernel`, a __device__ function of one const Params&. The compiler keeps to so few registers that
 /// `resident_blocks` blocks of `max_threads` fit on a multiprocessor. An empty grid is no work.
 template <auto kernel, int max_threads, int resident_blocks = 1, class Params>
-void launch(const LaunchShape& shape, const Params& params) {
+void launch(const LaunchShape& shape, Params params) {
   static_assert(std::is_trivially_copyable_v<Params> && sizeof(Params) <= max_argument_bytes);
   static_assert(max_threads * resident_blocks <= 1536, "the most threads that every supported card holds");
   if (shape.blocks.x * shape.blocks.y * shape.blocks.z == 0) return;
-  enqueue(handle_of<entry<kernel, max_threads, resident_blocks, Params>, Params, max_threads>(), shape,
-          std::as_bytes(std::span(&params, 1)));
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&params);  // Stray bytes would make a graph update a node that has not changed.
+#endif
+  submit(handle_of<entry<kernel, max_threads, resident_blocks, Params>, Params, max_threads>(), shape,
+         std::as_bytes(std::span(&params, 1)));
 }
 
 }  // namespace gyre::kernels::cuda

@@ -94,10 +94,9 @@ Timing time_step(const TransformerConfig& config, Index sequences, const optim::
   const std::vector<ProductShape> shapes = block_products(sequences * config.context, config.width);
   double elements = 6 * config.parameter_count();
   for (const ProductShape& shape : shapes) elements += operand_elements(shape);
-  const Sharding sharding = Sharding::of(sequences, config.context, config.width);
-  require_memory(sizeof(float) * elements + activation_bytes(config, sharding, config.context,
-                                                             options.precision, Passes::forward_and_backward),
-                 "timing this step");
+  const Workload work{config,    options.device, options.precision, Passes::forward_and_backward,
+                      sequences, config.context};
+  require_memory(sizeof(float) * elements + work.activation_bytes(), "timing this step");
 
   const Transformer model(config, 0);
   optim::Optimizer optimizer(model.parameters().all(), optim::routes(settings), {options.precision});

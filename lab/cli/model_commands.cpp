@@ -8,6 +8,7 @@
 #include "lab/support/terminal.hpp"
 #include "lab/tools/polar_file.hpp"
 #include "lab/tools/sample.hpp"
+#include "lab/tools/verify_device.hpp"
 #include "optim/diagnostics.hpp"
 
 namespace gyre::lab {
@@ -31,11 +32,12 @@ Outcome run_eval(const Arguments& arguments) {
   const std::string source = arguments.text("data");
   const Tokens tokens = saved.state().vocabulary.encode(read_source(source, data), source);
   require_window(tokens, context, source + " is too short: it");
-  const Sharding sharding = Sharding::of(tokens.whole_windows(context), context, config.width);
-  require_memory(activation_bytes(config, sharding, context, arguments.precision(), Passes::forward),
-                 fmt::format("a context of {}", context));
+  const Workload work{
+      config, arguments.device(), arguments.precision(), Passes::forward, tokens.whole_windows(context),
+      context};
+  require_memory(work.activation_bytes(), fmt::format("a context of {}", context), work.device);
 
-  const Score result = score(saved.model(), tokens, context, arguments.precision());
+  const Score result = score(saved.model(verified(arguments.device())), tokens, context, arguments.precision());
   if (!std::isfinite(result.nll)) throw Diverged("the model's loss is not finite");
   const double bits = result.nll / std::log(2), perplexity = std::exp(result.nll);
   return {JsonObject()
@@ -58,7 +60,7 @@ Outcome run_sample(const Arguments& arguments) {
   const SavedModel saved(arguments.text("MODEL"));
   const std::string prompt = arguments.has("prompt") ? arguments.text("prompt") : "";
   const std::vector<std::int32_t> ids = encode_prompt(prompt, saved.state());
-  const Transformer model = saved.model();
+  const Transformer model = saved.model(verified(arguments.device()));
 
   const bool streams = !arguments.is_on("json");
   if (streams) print(prompt);
@@ -81,7 +83,7 @@ std::string label_of(const optim::Spectrum& spectrum, Index heads) {
 
 Outcome run_inspect(const Arguments& arguments) {
   const SavedModel saved(arguments.text("MODEL"));
-  const Transformer model = saved.model();
+  const Transformer model = saved.model(verified(arguments.device()));
   const Index heads = model.config().heads;
 
   Table spectra{{"matrix", "shape", "largest", "smallest", "stable rank", "effective rank", "orthonormality"}};
@@ -137,6 +139,7 @@ Outcome run_inspect(const Arguments& arguments) {
 Outcome run_polar(const Arguments& arguments) {
   PolarOptions options{.schedule = static_cast<optim::NsSchedule>(arguments.choice("method")),
                        .steps = static_cast<int>(arguments.integer("ns-steps", 1, optim::max_ns_steps)),
+                       .device = verified(arguments.device()),
                        .precision = arguments.precision()};
   if (arguments.text("method") == "exact") options.schedule.reset();
   require(options.schedule || !arguments.has("ns-steps"), "ns-steps would have no effect with --method exact");

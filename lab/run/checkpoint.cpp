@@ -104,13 +104,13 @@ Given SavedModel::inherited_settings() const {
   return inherited;
 }
 
-Transformer SavedModel::model() const {
+Transformer SavedModel::model(Device device) const {
   const TransformerConfig& config = state().settings.model;
   // The weights, their gradients, a packed copy, and RoPE's table.
   require_memory(
       sizeof(float) * (3 * config.parameter_count() + 1.0 * config.context * config.width / config.heads),
-      "the model of " + file_.path().string());
-  Transformer model(config, 0);
+      "the model of " + file_.path().string(), device);
+  Transformer model(config, 0, device);
   load_into(model);
   return model;
 }
@@ -124,8 +124,9 @@ void SavedModel::load_into(const Transformer& model) const {
     require(entry->shape == parameter.value.shape(),
             "{}: {} is {}, but a model of width {} with {} symbols needs {}", path, parameter.name,
             entry->shape, model.config().width, model.config().vocabulary, parameter.value.shape());
-    parameter.value.copy_from(file_.tensor(*entry));
-    require(is_finite(parameter.value), "{}: {} is not finite", path, parameter.name);
+    const Tensor saved = file_.tensor(*entry);
+    require(is_finite(saved), "{}: {} is not finite", path, parameter.name);
+    parameter.value.copy_from(saved);
     loaded.insert(parameter.name);
   }
   for (const safetensors::Entry& entry : file_.entries()) {

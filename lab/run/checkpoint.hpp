@@ -37,8 +37,8 @@ class SavedModel {
   /// shapes of its tensors.
   Given inherited_settings() const;
 
-  /// A checkpoint's own model.
-  Transformer model() const;
+  /// A checkpoint's own model, whichever device trained it.
+  Transformer model(Device device = Device::cpu) const;
   /// Refuses a missing, surplus, misshapen or non-finite weight, naming it.
   void load_into(const Transformer& model) const;
   void load_into(optim::Optimizer& optimizer) const;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "autograd/arithmetic.hpp"
 #include "autograd/tape.hpp"
 #include "optim/logit_bound.hpp"
 
@@ -25,10 +26,11 @@ struct Totals {
 template <class Result, class Measure>
 Result sum_over_shards(const Transformer& model, std::span<const Index> starts, Index context, DType precision,
                        const Measure& measure) {
-  const Sharding sharding = Sharding::of(std::ssize(starts), context, model.config().width);
+  const Sharding sharding =
+      Sharding::of({model.config(), model.device(), precision, Passes::forward, std::ssize(starts), context});
   const PackedWeights packed = model.parameters().pack(precision, Passes::forward);
   std::vector<Result> results(sharding.count());
-  for_each_shard(sharding.count(), [&](Index shard) {
+  for_each_shard(model.device(), sharding.count(), [&](Index shard) {
     const Index first = sharding.first(shard);
     results[shard] =
         measure(first, starts.subspan(first, std::min(sharding.per_shard, sharding.sequences - first)));
@@ -36,11 +38,9 @@ Result sum_over_shards(const Transformer& model, std::span<const Index> starts, 
   return std::accumulate(results.begin(), results.end(), Result{});
 }
 
-Totals measure_windows(const Transformer& model, const Tensor& inputs, const Tensor& targets, DType precision) {
-  std::vector<AttentionStatistics> blocks;
-  const Var logits = model.logits(inputs, {.precision = precision, .statistics = &blocks});
+Totals totals_on_host(const Tensor& logits, const std::vector<AttentionStatistics>& blocks) {
   Totals totals;
-  for (const float logit : logits.value().span()) {
+  for (const float logit : logits.span()) {
     totals.squared_logits += double{logit} * logit;
     totals.output_peak = std::max(totals.output_peak, std::abs(logit));
   }
@@ -48,6 +48,31 @@ Totals measure_windows(const Transformer& model, const Tensor& inputs, const Ten
     totals.attention_peak = std::max(totals.attention_peak, std::ranges::max(block.peak.span()));
     for (const float entropy : block.entropy.span()) totals.entropy += entropy;
   }
+  return totals;
+}
+
+/// The same through kernels, so that a GPU sends back a few numbers instead of every logit.
+Totals totals_on_device(const Tensor& logits, const std::vector<AttentionStatistics>& blocks) {
+  using kernels::ReduceOp;
+  const auto reduced = [](ReduceOp op, const Tensor& tensor) {
+    const Tensor result = tensor.empty_like({}, DType::f32);
+    kernels::on(tensor).reduce({op, kernels::as_flat(result), kernels::as_flat(tensor)});
+    return result.item();
+  };
+  const Tensor negated = compute({.op = kernels::MapOp::scale, .a = logits, .alpha = -1});
+  Totals totals{.squared_logits = std::pow(reduced(ReduceOp::norm, logits), 2),
+                .output_peak = std::max(reduced(ReduceOp::max, logits), reduced(ReduceOp::max, negated))};
+  for (const AttentionStatistics& block : blocks) {
+    totals.attention_peak = std::max(totals.attention_peak, reduced(ReduceOp::max, block.peak));
+    totals.entropy += reduced(ReduceOp::sum, block.entropy);
+  }
+  return totals;
+}
+
+Totals measure_windows(const Transformer& model, const Tensor& inputs, const Tensor& targets, DType precision) {
+  std::vector<AttentionStatistics> blocks;
+  const Var logits = model.logits(inputs, {.precision = precision, .statistics = &blocks});
+  Totals totals = (model.device() == Device::cpu ? totals_on_host : totals_on_device)(logits.value(), blocks);
   totals.loss = cross_entropy(logits, targets, {.divisor = 1}).value().item();
   return totals;
 }
@@ -79,7 +104,8 @@ double probe_accuracy(const Transformer& model, const Split& split, DType precis
   std::vector<Index> starts = split.answers;
   for (Index& start : starts) start = std::max<Index>(start - context, 0);
   const auto correct = sum_over_shards<Index>(model, starts, context, precision, [&](Index first, auto part) {
-    const Tensor logits = model.logits(split.tokens.windows(part, context), {.precision = precision}).value();
+    const Tensor logits =
+        model.logits(split.tokens.windows(part, context), {.precision = precision}).value().to(Device::cpu);
     const Tensor targets = split.tokens.windows(part, context, 1);
     Index hits = 0;
     for (Index i = 0; i < std::ssize(part); ++i) {
@@ -90,12 +116,6 @@ double probe_accuracy(const Transformer& model, const Split& split, DType precis
     return hits;
   });
   return static_cast<double>(correct) / starts.size();
-}
-
-double activation_bytes(const TransformerConfig& config, const Sharding& sharding, Index positions,
-                        DType precision, Passes passes) {
-  return config.bytes_per_token(precision, passes) * positions * sharding.per_shard *
-         concurrent_shards(sharding.count());
 }
 
 std::vector<std::vector<double>> attention_logit_bounds(const Transformer& model) {

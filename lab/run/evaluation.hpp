@@ -23,10 +23,6 @@ Score score(const Transformer& model, const Tokens& tokens, Index context, DType
 /// The share of a split's answer letters that are the model's first choice, given the context before each.
 double probe_accuracy(const Transformer& model, const Split& split, DType precision);
 
-/// The bytes that passes over these sequences hold at once, on the threads in use.
-double activation_bytes(const TransformerConfig& config, const Sharding& sharding, Index positions,
-                        DType precision, Passes passes);
-
 /// For each block, each head's bound on the size of its logits, from the weights as they are.
 std::vector<std::vector<double>> attention_logit_bounds(const Transformer& model);
 double output_logit_bound(const Transformer& model);

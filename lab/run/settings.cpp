@@ -96,7 +96,7 @@ RunSettings resolve_to_resume(const Given& saved, const Given& given) {
     const std::string &name = rows_after[i].name, was = rows_before[i].print(), is = rows_after[i].print();
     const bool has_moved = (name == "data" || name == "val-data" || name == "init") && !was.empty() &&
                            was != "copy" && is != "copy";
-    require(was == is || !rows_after[i].recorded || has_moved,
+    require(was == is || !rows_after[i].recorded || has_moved || name == "device",
             "cannot resume: {} is {} here, but {} in the saved run", name, is, was.empty() ? "not set" : was);
   }
   return resolve(now);

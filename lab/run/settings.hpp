@@ -76,7 +76,7 @@ Given overlay(Given file, const Given& flags);
 Given recorded_values(RunSettings settings);
 
 /// The settings of a saved run, for continuing it. Refuses a given value that differs from the saved one,
-/// except for paths: files may move, and the data's fingerprint guards their contents.
+/// except for the device and for paths: files may move, and the data's fingerprint guards their contents.
 RunSettings resolve_to_resume(const Given& saved, const Given& given);
 
 }  // namespace gyre::lab

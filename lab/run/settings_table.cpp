@@ -177,8 +177,7 @@ std::vector<Setting> run_settings(RunSettings& run) {
   return {
       text("out", run.out, "DIR", "the run's folder, instead of a new one under runs/").unrecorded(),
       truth("resume", run.resume, "continue the run in --out").unrecorded(),
-      parsed_by(choice("device", run.device, "cpu", "where to compute"),
-                [&](std::string_view typed) { run.device = parse_device(typed); }),
+      choice("device", run.device, "cpu|cuda", "where to compute"),
       parsed_by(choice("precision", run.precision, "f32|bf16", "of the products"),
                 [&](std::string_view typed) { run.precision = parse_precision(typed, run.device); }),
       integer("threads", run.threads, 1, max_thread_count, "results do not depend on it").unrecorded(),

@@ -82,7 +82,8 @@ double take_steps(Trainer& trainer, const RunFolder& folder) {
       throw Error(fmt::format("stopped after step {}; continue with: gyre train --out {} --resume", state.step,
                               folder.path().string()));
     }
-    const double loss = trainer.step();
+    const double loss = trainer.step(std::min({trainer.steps_at_once(), settings.schedule.steps - state.step,
+                                               settings.eval_every - state.step % settings.eval_every}));
     progress.advance(state.step, loss);
     if (state.step % settings.eval_every == 0 || state.step == settings.schedule.steps) evaluate_and_save();
   }

@@ -1,11 +1,13 @@
 #include "lab/run/trainer.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.hpp"
 #include "lab/run/diagnostics.hpp"
 #include "lab/run/evaluation.hpp"
 #include "lab/support/machine.hpp"
+#include "lab/tools/verify_device.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -29,18 +31,19 @@ double training_bytes(const RunSettings& settings, const Dataset& data) {
   constexpr double f32 = sizeof(float);
   // A weight has its value, its gradient, the optimizer's state, and a packed copy for each pass.
   const double per_weight = f32 * (2 + state_per_weight(settings.optimizer)) + 2 * size_of(settings.precision);
-  const Sharding sharding = Sharding::of(settings.batch, model.context, model.width, settings.accumulate);
-  const double activations =
-      activation_bytes(model, sharding, model.context, settings.precision, Passes::forward_and_backward);
+  const Workload work{model,          settings.device, settings.precision, Passes::forward_and_backward,
+                      settings.batch, model.context,   settings.accumulate};
   const double batch = 3 * f32 * settings.batch * model.context;
-  return per_weight * model.parameter_count() + activations + batch + data.training().tokens.size() +
-         data.validation().tokens.size();
+  const Index text = data.training().tokens.size() + data.validation().tokens.size();
+  return per_weight * model.parameter_count() + work.activation_bytes() + batch +
+         (settings.device == Device::cpu ? text : 0);
 }
 
 const TransformerConfig& affordable_model(const RunSettings& settings, const Dataset& data) {
   require_memory(training_bytes(settings, data),
                  fmt::format("training {:.3g} parameters on batches of {} x {} tokens",
-                             settings.model.parameter_count(), settings.batch, settings.model.context));
+                             settings.model.parameter_count(), settings.batch, settings.model.context),
+                 settings.device);
   return settings.model;
 }
 
@@ -63,7 +66,7 @@ void require_same_meaning(const RunSettings& settings, const RunSettings& saved)
 Trainer::Trainer(RunState state, const Corpus& corpus)
     : state_(with_vocabulary_size(std::move(state))),
       data_(corpus, state_.vocabulary, state_.settings.data, state_.settings.model.context),
-      model_(affordable_model(state_.settings, data_), state_.settings.seed),
+      model_(affordable_model(state_.settings, data_), state_.settings.seed, verified(state_.settings.device)),
       optimizer_(model_.parameters().all(), optim::routes(state_.settings.optimizer),
                  {.precision = state_.settings.precision, .clip = static_cast<float>(state_.settings.clip)}) {}
 
@@ -97,13 +100,23 @@ Trainer Trainer::resume(const RunSettings& settings, const SavedModel& checkpoin
   return trainer;
 }
 
-double Trainer::step() {
-  const Index step = state_.step + 1;
-  const double loss =
-      train_step(model_, optimizer_, batch(step), step_options(step), state_.settings.schedule.factor(step));
-  state_.step = step;
-  state_.loss_sum += loss;
-  return loss;
+double Trainer::step(Index count) {
+  require(count >= 1, "the steps to take must be at least 1, got {}", count);
+  const std::vector<double> losses = train_steps(model_, optimizer_, count, [&](Index i) {
+    const Index step = state_.step + 1 + i;
+    return Step{batch(step), step_options(step), state_.settings.schedule.factor(step)};
+  });
+  state_.step += count;
+  for (const double loss : losses) state_.loss_sum += loss;
+  return losses.back();
+}
+
+Index Trainer::steps_at_once() const {
+  constexpr double flops_between_waits = 2e12, most_steps = 50;
+  const RunSettings& settings = state_.settings;
+  if (settings.device == Device::cpu) return 1;
+  const double flops = 6 * settings.model.parameter_count() * settings.batch * settings.model.context;
+  return static_cast<Index>(std::clamp(flops_between_waits / flops, 1.0, most_steps));
 }
 
 Metrics Trainer::evaluate() {

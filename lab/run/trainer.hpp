@@ -17,8 +17,10 @@ class Trainer {
   const RunState& state() const { return state_; }
   const Dataset& data() const { return data_; }
 
-  /// Returns the loss before the step.
-  double step();
+  /// Takes that many steps, and returns the loss before the last.
+  double step(Index count = 1);
+  /// How many steps to ask for at once, so that a GPU seldom waits for the host nor the user for the GPU.
+  Index steps_at_once() const;
   /// Ends a stretch of steps with its line of metrics. Throws Diverged if the model is no longer finite.
   Metrics evaluate();
   void save(const Path& path) const { save_checkpoint(path, state_, model_, optimizer_); }

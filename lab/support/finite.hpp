@@ -9,7 +9,8 @@ namespace gyre::lab {
 
 /// Of an f32 tensor.
 inline bool is_finite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.span(), [](float x) { return std::isfinite(x); });
+  const Tensor on_host = tensor.to(Device::cpu);
+  return std::ranges::all_of(on_host.span(), [](float x) { return std::isfinite(x); });
 }
 
 }  // namespace gyre::lab

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <fstream>
 
+#include "core/device.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/parallel.hpp"
@@ -37,10 +38,7 @@ double cgroup_limit() {
 
 }  // namespace
 
-Device parse_device(std::string_view text) {
-  require(text != "cuda", "device cuda is not available: this build of Gyre runs on the CPU only");
-  return parse_enum<Device>("device", text, "cpu");
-}
+Device parse_device(std::string_view text) { return parse_enum<Device>("device", text, "cpu|cuda"); }
 
 DType parse_precision(std::string_view text, Device device) {
   parse_choice("precision", text, "auto|f32|bf16");
@@ -60,7 +58,13 @@ double memory_limit() {
   return limit;
 }
 
-void require_memory(double bytes, std::string_view what) {
+void require_memory(double bytes, std::string_view what, Device device) {
+  if (device == Device::cuda) {
+    const double capacity = gpu_memory().total_bytes();
+    require(bytes <= capacity, "{} needs about {} of GPU memory, but this GPU has {}", what,
+            format_bytes(bytes), format_bytes(capacity));
+    return;
+  }
   const double limit = memory_limit();
   require(bytes <= limit, "{} needs about {} of memory, but this process can have at most {}", what,
           format_bytes(bytes), format_bytes(limit));

@@ -8,6 +8,7 @@
 
 namespace gyre::lab {
 
+/// Asks nothing of the device, so that a run from a GPU can be read without one.
 Device parse_device(std::string_view text);
 /// auto, f32 or bf16. Auto is bf16 where the device multiplies it in hardware.
 DType parse_precision(std::string_view text, Device device);
@@ -15,7 +16,7 @@ int parse_threads(std::string_view text);
 
 /// In bytes: the least of the physical memory, the limits of the process's cgroups, and its own limits.
 double memory_limit();
-/// Refuses a job that needs more than that, as in "WHAT needs about 9.1 GB of memory, but …".
-void require_memory(double bytes, std::string_view what);
+/// Refuses a job that needs more than that, or than the GPU has: "WHAT needs about 9.1 GB of memory, but …".
+void require_memory(double bytes, std::string_view what, Device device = Device::cpu);
 
 }  // namespace gyre::lab

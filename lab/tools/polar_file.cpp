@@ -16,8 +16,9 @@ Tensor orthogonalized(const safetensors::Reader& file, const safetensors::Entry&
   const Tensor matrices = file.tensor(entry);
   require(is_finite(matrices), "{}: {} is not finite in f32", file.path().string(), entry.name);
   if (!options.schedule) return optim::exact_polar(matrices, optim::NullSpace::keep);
-  return optim::newton_schulz(matrices, optim::ns_coefficients(*options.schedule, options.steps),
-                              options.precision);
+  return optim::newton_schulz(matrices.to(options.device),
+                              optim::ns_coefficients(*options.schedule, options.steps), options.precision)
+      .to(Device::cpu);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ struct PolarOptions {
   /// Without one, the exact factor from the SVD.
   std::optional<optim::NsSchedule> schedule = optim::NsSchedule::jordan;
   int steps = 5;
+  Device device = Device::cpu;
   DType precision = DType::f32;
 };
 

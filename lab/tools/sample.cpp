@@ -65,7 +65,7 @@ void generate(const Transformer& model, std::vector<std::int32_t> prompt, const 
     const std::vector<std::int32_t> unseen(window.begin() + cache.front().length, window.end());
     const Var logits = model.logits(Tensor::of_ids({1, std::ssize(unseen)}, unseen),
                                     {.precision = options.precision, .cache = &cache});
-    const Tensor last = logits.value()[0][std::ssize(unseen) - 1];
+    const Tensor last = logits.value()[0][std::ssize(unseen) - 1].to(Device::cpu);
     if (!is_finite(last)) throw Diverged("the model's logits are not finite");
     window.push_back(choose_token(last.span(), options, random.uniform(i)));
     emit(window.back());

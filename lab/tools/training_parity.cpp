@@ -29,8 +29,8 @@ std::vector<float> all_weights(const Transformer& model) {
   return weights;
 }
 
-void observe_gradients(std::vector<Observation>& observations, DType precision) {
-  const Transformer model(small_model, 0);
+void observe_gradients(std::vector<Observation>& observations, Device device, DType precision) {
+  const Transformer model(small_model, 0, device);
   const Batch batch = random_batch(small_model, sequences, Random());
   observations.push_back(
       {"logits", model.logits(batch.inputs, {.precision = precision}).value().values(), 1e-5, 0.02});
@@ -41,9 +41,9 @@ void observe_gradients(std::vector<Observation>& observations, DType precision) 
 }
 
 /// Weights get room: Adam and Newton-Schulz lift a gradient's smallest parts, and their rounding, to full size.
-void observe_steps(std::vector<Observation>& observations, const std::string& name, DType precision,
-                   Index steps) {
-  const Transformer model(small_model, 0);
+void observe_steps(std::vector<Observation>& observations, const std::string& name, Device device,
+                   DType precision, Index steps) {
+  const Transformer model(small_model, 0, device);
   optim::Optimizer optimizer(model.parameters().all(), optim::routes(optim::defaults(name)), {precision});
   optimizer.project();
   const std::vector<float> start = all_weights(model);
@@ -61,8 +61,9 @@ void observe_steps(std::vector<Observation>& observations, const std::string& na
 std::vector<Observation> observe(const kernels::Backend& backend, DType precision, Index steps) {
   const kernels::UseBackend in_use(backend);
   std::vector<Observation> observations;
-  observe_gradients(observations, precision);
-  for (const std::string& name : optim::optimizer_names()) observe_steps(observations, name, precision, steps);
+  observe_gradients(observations, backend.device, precision);
+  for (const std::string& name : optim::optimizer_names())
+    observe_steps(observations, name, backend.device, precision, steps);
   return observations;
 }
 

@@ -183,13 +183,13 @@ TEST_F(Shards, AFailureInEitherPassReachesTheCallerAndBlocksNoOne) {
 
 TEST_F(Shards, TooFewOfThemLeaveTheThreadsToTheKernels) {
   const UseThreads use(3);
-  for_each_shard(2, [](Index) { EXPECT_EQ(available_threads(), 3); });
-  for_each_shard(3, [](Index) { EXPECT_EQ(available_threads(), 1); });
-  EXPECT_EQ(concurrent_shards(2), 1);
-  EXPECT_EQ(concurrent_shards(20), 3);
+  for_each_shard(Device::cpu, 2, [](Index) { EXPECT_EQ(available_threads(), 3); });
+  for_each_shard(Device::cpu, 3, [](Index) { EXPECT_EQ(available_threads(), 1); });
+  EXPECT_EQ(concurrent_shards(Device::cpu, 2), 1);
+  EXPECT_EQ(concurrent_shards(Device::cpu, 20), 3);
   const UseThreads many(64);
-  EXPECT_EQ(concurrent_shards(7), 1);
-  EXPECT_EQ(concurrent_shards(8), 8);
+  EXPECT_EQ(concurrent_shards(Device::cpu, 7), 1);
+  EXPECT_EQ(concurrent_shards(Device::cpu, 8), 8);
 }
 
 TEST(GradientCheck, FindsAWrongBackwardAndRestoresTheLeaves) {

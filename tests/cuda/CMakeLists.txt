@@ -10,6 +10,7 @@ endfunction()
 # Object files, so that the linker takes them and leaves the GPU's code in gyre_kernels alone.
 get_property(kernels GLOBAL PROPERTY GYRE_CUDA_SOURCES)
 add_library(gyre_cuda_twin OBJECT ${kernels}
+            twin/graph.cpp
             twin/ptx.cpp
             twin/runtime.cpp
             twin/threads.cpp
@@ -24,3 +25,14 @@ target_link_libraries(gyre_cuda_tests PUBLIC gyre_parity GTest::gmock)
 target_compile_options(gyre_cuda_tests PRIVATE -O0)
 
 gyre_add_tests(cuda_twin SOURCES on_twin.cpp LIBRARIES gyre_cuda_tests gyre_cuda_twin)
+
+# The side of the runtime that this build leaves out is still compiled, and so linted.
+find_package(CUDAToolkit QUIET)
+if(GYRE_HAS_CUDA)
+  gyre_add_tests(cuda SOURCES on_gpu.cpp LIBRARIES gyre_cuda_tests)
+  add_library(gyre_cuda_left_out OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
+  target_link_libraries(gyre_cuda_left_out PRIVATE gyre_core)
+elseif(CUDAToolkit_FOUND)
+  add_library(gyre_cuda_left_out OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/runtime.cpp on_gpu.cpp)
+  target_link_libraries(gyre_cuda_left_out PRIVATE gyre_core CUDA::toolkit)
+endif()

@@ -1,7 +1,5 @@
 #include "tests/cuda/gpu.hpp"
 
-#include "kernels/cuda/cuda.hpp"
-
 namespace gyre::test {
 
 namespace parity = kernels::parity;
@@ -14,7 +12,7 @@ std::vector<parity::Case> cases_of(std::string_view kernel) {
 
 void expect_parity(const std::vector<parity::Case>& cases) {
   EXPECT_FALSE(cases.empty());
-  for (const parity::Finding& finding : parity::compare(cases, {&kernels::cuda::backend()})) {
+  for (const parity::Finding& finding : parity::compare(cases, {&kernels::on(Device::cuda)})) {
     EXPECT_LE(finding.error, finding.tolerance)
         << finding.kernel << " in " << name_of(finding.precision) << ": " << finding.worst_case;
   }

@@ -1,4 +1,3 @@
-#include "core/device.hpp"
 #include "tests/cuda/gpu.hpp"
 #include "tests/cuda/twin/twin.hpp"
 
@@ -17,16 +16,7 @@ void with_each(const std::vector<twin::Settings>& all, const std::function<void(
 
 }  // namespace
 
-void Cuda::SetUp() {
-  provide_gpu_memory([]() -> const GpuMemory& {
-    static constexpr GpuMemory memory{.allocate = kernels::cuda::allocate,
-                                      .release = kernels::cuda::release,
-                                      .copy = [](void* to, Device, const void* from, Device, Index bytes) {
-                                        kernels::cuda::copy(to, from, bytes);
-                                      }};
-    return memory;
-  });
-}
+void Cuda::SetUp() {}
 
 void on_each_card(const std::function<void()>& body) {
   // With few multiprocessors, small cases reach the paths in which a block takes many tiles.

@@ -95,7 +95,7 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
       {tiny_run + "--cap 2", "it needs --optimizer dervish"},
       {tiny_run + "--tokenizer bytes --alphabet basic", "needs the chars tokenizer"},
       {tiny_run + "--width 1048576", "of memory"},
-      {tiny_run + "--device cuda", "CPU only"},
+      {tiny_run + "--device tpu", "cpu|cuda"},
       {tiny_run + "--threads 0", "threads must be"},
       {tiny_run + "--precision f16", "auto|f32|bf16"},
       {tiny_run + "--resume", "resume needs --out"},

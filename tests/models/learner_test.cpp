@@ -42,7 +42,8 @@ TEST(Sharding, CoversTheBatchWithAtLeastTheShardsAskedFor) {
     const Tensor batch = Tensor::zeros({sequences, 1});
     for (const Index positions : {1, 96, 5000}) {
       for (const Index least : {1, 3, 5, 100}) {
-        const Sharding sharding = Sharding::of(sequences, positions, 128, least);
+        const Sharding sharding =
+            Sharding::of({.sequences = sequences, .positions = positions, .least_shards = least});
         EXPECT_GE(sharding.count(), std::min(least, sequences));
         Index covered = 0;
         for (Index shard = 0; shard < sharding.count(); ++shard) {
@@ -60,7 +61,7 @@ TEST(Learner, AccumulationChangesNeitherGradientsNorDropoutMasks) {
   const auto in_shards = [&](Index shards) {
     return outcome(model, lab::compute_gradients(model, batch_of(8), {.accumulate = shards}));
   };
-  ASSERT_EQ(Sharding::of(8, 7, 18).count(), 1);
+  ASSERT_EQ(Sharding::of({.sequences = 8, .positions = 7}).count(), 1);
   const Tensors whole = in_shards(1);
   for (const Index shards : {2, 4, 8}) EXPECT_LT(relative_error(in_shards(shards), whole), 1e-5) << shards;
 }

@@ -49,7 +49,26 @@ class Access {
   static void protect(int access) { mprotect(memory().start, round_up(memory().end(), Memory::page), access); }
 };
 
+void copy(void* target, const void* source, Index bytes, const void* on_gpu) {
+  const std::lock_guard lock(memory().mutex);
+  const Index offset = static_cast<const std::byte*>(on_gpu) - memory().start;
+  const auto next = memory().allocations.upper_bound(offset);
+  if (next == memory().allocations.begin() ||
+      std::prev(next)->first + std::prev(next)->second < offset + bytes) {
+    throw Error("a copy leaves the GPU's allocations");
+  }
+  const Access access;
+  std::memcpy(target, source, bytes);
+}
+
+std::vector<kernels::cuda::Launch>* capturing = nullptr;
+
 }  // namespace
+
+void capture(std::vector<kernels::cuda::Launch>& launches, FunctionRef<void()> work) {
+  const std::shared_ptr<void> stop(capturing = &launches, [](void*) { capturing = nullptr; });
+  work();
+}
 
 const Settings& settings() { return current_settings(); }
 UseSettings::UseSettings(const Settings& settings) : previous_(std::exchange(current_settings(), settings)) {}
@@ -76,6 +95,10 @@ void enqueue(const void* kernel, const LaunchShape& shape, std::span<const std::
   within("blocks along x", shape.blocks.x, 1, (Index{1} << 31) - 1, shape.cluster);
   within("blocks along y", shape.blocks.y, 1, 65535);
   within("blocks along z", shape.blocks.z, 1, 65535);
+  if (std::vector<Launch>* chain = twin::capturing) {
+    const std::vector<int> after(chain->empty() ? 0 : 1, static_cast<int>(chain->size()) - 1);
+    return chain->push_back({kernel, shape, {argument.begin(), argument.end()}, skip, after});
+  }
 
   const std::lock_guard lock(memory().mutex);
   const twin::Access access;
@@ -103,11 +126,18 @@ void release(void* address) {
   memory().allocations.erase(static_cast<std::byte*>(address) - memory().start);
 }
 
-void copy(void* target, const void* source, Index bytes) {
-  const std::lock_guard lock(memory().mutex);
-  const twin::Access access;
-  std::memmove(target, source, bytes);
+Index total_bytes() { return twin::settings().memory_bytes; }
+
+Index free_bytes() {
+  Index bytes = total_bytes();
+  for (const auto& allocation : memory().allocations) bytes -= allocation.second;
+  return bytes;
 }
+
+void copy_to_gpu(void* target, const void* source, Index bytes) { twin::copy(target, source, bytes, target); }
+void copy_to_host(void* target, const void* source, Index bytes) { twin::copy(target, source, bytes, source); }
+
+void* native_stream() { throw Error("no library can run on the twin"); }
 
 void synchronize() {}
 

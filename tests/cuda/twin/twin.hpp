@@ -42,4 +42,7 @@ class UseSettings {
   Settings previous_;
 };
 
+/// Collects what `work` queues as a chain, instead of running it.
+void capture(std::vector<kernels::cuda::Launch>& launches, FunctionRef<void()> work);
+
 }  // namespace gyre::twin
