@@ -54,7 +54,9 @@ def tidy(sources: list[Path], flags: list[str]) -> str:
         joined.write("\n".join(text for _, _, text in lines))
         joined.flush()
         command = ["clang-tidy-14", "--quiet", f"--config-file={ROOT}/.clang-tidy", joined.name, "--", *flags]
-        result = subprocess.run([*command, "-w", "-ferror-limit=0"], capture_output=True, text=True, check=False)
+        result = subprocess.run(
+            [*command, "-w", "-ferror-limit=0"], capture_output=True, text=True, check=False
+        )
     if result.returncode == 0:
         return ""
     place = re.escape(joined.name) + r":(\d+)"

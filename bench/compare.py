@@ -33,7 +33,7 @@ def peer_environment() -> dict[str, str]:
     return os.environ | {name: str(size) for name, size in limits.items()} | {"LD_PRELOAD": sleef}
 
 
-def json_from(command: list[str | Path], environment: dict[str, str] | None = None) -> Any:
+def json_from(command: list[str | Path], environment: dict[str, str] | None = None) -> dict[str, Any]:
     return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -53,7 +53,7 @@ def main() -> None:
             flags = [*words.split(), "--precision", precision]
             ways = json_from([sys.executable, "-B", BENCH / "time_peer.py", *flags], peer_environment())
             ours = json_from([run, "bench", *flags, "--json"])["ms"]
-            best = min(ways, key=ways.get)
+            best = min(ways, key=ways.__getitem__)
             row = [name, precision, f"{ours:.2f}", f"{ways[best]:.2f}", f"{ways[best] / ours:.2f}", best]
             print("|", " | ".join(row), "|", flush=True)
 

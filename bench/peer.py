@@ -1,6 +1,7 @@
 """Gyre's transformer, Muon and Dervish in PyTorch, under Gyre's tensor names."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -150,7 +151,8 @@ class Optimizer:
     @torch.no_grad()
     def __init__(self, model: Transformer, name: str, precision: torch.dtype) -> None:
         self.precision = precision
-        hidden, others = defaultdict(list), []
+        hidden: defaultdict[str, list[Tensor]] = defaultdict(list)
+        others: list[Tensor] = []
         for key, parameter in model.named_parameters():
             is_hidden = key.startswith("blocks") and parameter.ndim == 2
             (hidden[key.split(".")[-2]] if is_hidden else others).append(parameter)
@@ -159,7 +161,9 @@ class Optimizer:
             for kind, parameters in hidden.items()
             if name == "dervish"
         ]
-        self.banks = self.frames or [MuonBank(parameters, 1) for parameters in hidden.values()]
+        self.banks: Sequence[DervishBank | MuonBank] = self.frames or [
+            MuonBank(parameters, 1) for parameters in hidden.values()
+        ]
         groups = [{"params": others, "lr": 1e-3}, {"params": [bank.scales for bank in self.frames], "lr": 0.01}]
         self.adam = torch.optim.Adam(groups, betas=(0.9, 0.95), fused=True)
 

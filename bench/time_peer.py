@@ -1,4 +1,4 @@
-"""Times PyTorch in each way that it offers, and prints the milliseconds of each as JSON. compare.py runs this."""
+"""Times PyTorch in each way that it offers, and prints the milliseconds of each as JSON."""
 
 import argparse
 import json
