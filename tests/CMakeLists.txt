@@ -19,6 +19,8 @@ function(gyre_add_script_test name script)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
+gyre_add_script_test(run.InstallsBuildsAndRuns run_test.sh ${PROJECT_SOURCE_DIR}/run)
+
 foreach(layer core kernels cuda autograd models optim lab)
   add_subdirectory(${layer})
 endforeach()

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <thread>
 
+#include "kernels/backend.hpp"
 #include "lab/run/metrics.hpp"
 #include "lab/run/trainer.hpp"
 #include "lab/support/process.hpp"
@@ -104,6 +105,13 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
       {"eval text --data text", "not a valid safetensors file"},
       {"inspect .", "holds no checkpoint"},
       {"sample", "MODEL is required"},
+      {"parity --steps 0", "steps must be"},
+      {"bench kernels", "polar|gemm|step"},
+      {"bench polar --shape 4", "shape must be ROWSxCOLS"},
+      {"bench polar --shape 1000000x1000000", "of memory"},
+      {"bench gemm --count 2", "--count would have no effect"},
+      {"bench step --heads 3", "does not split into 3 heads"},
+      {"bench step --seconds -1", "seconds must be"},
       {"report .", "is no run's folder"}};
   for (const auto& [arguments, words] : cases) expect_refusal(arguments, words);
   EXPECT_FALSE(exists(Path("runs")));
@@ -246,6 +254,23 @@ TEST_F(CommandLine, TheReportKeepsNamesAsTextAndItsTablesWithoutGnuplot) {
   output_of("report ./*/", "export PATH=.");
   EXPECT_THAT(read_file("report.html"), testing::AllOf(HasSubstr(fmt::format("{:.4f}", nll)),
                                                        HasSubstr("gnuplot-nox"), Not(HasSubstr("<svg"))));
+}
+
+TEST_F(CommandLine, ParityChecksKernelsAndTrainingOnEachInstructionSet) {
+  const std::string json = output_of("parity --steps 2 --precision f32 --json");
+  EXPECT_THAT(json, testing::AllOf(testing::StartsWith(R"({"passed": true)"), HasSubstr("dervish"),
+                                   Not(HasSubstr(R"("precision": "bf16")"))));
+  for (const kernels::Backend* backend : kernels::cpu_backends()) {
+    EXPECT_THAT(json, HasSubstr(fmt::format(R"("backend": "{}", "check": "gemm")", backend->name)));
+  }
+}
+
+TEST_F(CommandLine, BenchTimesTheWorkThatWasAskedFor) {
+  const Metrics product = json_of("bench gemm --shape 30x50x70,10x10x10 --seconds 0");
+  EXPECT_NEAR(product["gflops"] * product["ms"] * 1e6, 2 * (30 * 50 * 70 + 10 * 10 * 10), 1);
+  EXPECT_GT(json_of("bench step --layers 1 --width 8 --context 4 --batch 2 --seconds 0")["ms"], 0);
+  EXPECT_THAT(output_of("bench polar --shape 8x24 --count 3 --seconds 0"),
+              testing::AllOf(HasSubstr("3 of 8x24"), HasSubstr("OpenBLAS")));
 }
 
 TEST_F(CommandLine, TheDemoComparesTwoRuns) {
