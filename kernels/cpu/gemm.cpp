@@ -45,11 +45,11 @@ Plan plan_of(const Gemm& op) {
   const double flops = 2.0 * op.c.size() * depth;
   const auto threads =
       static_cast<Index>(std::clamp<double>(flops / least_flops_per_thread, 1, available_threads()));
-  // A triangle's blocks differ in work, so more of them even out the load.
-  const Index wanted = threads > 1 && op.symmetric ? 4 * threads : threads;
+  // A triangle's blocks differ in work, but a long and a short one for each thread even out.
+  const Index wanted = threads > 1 && op.symmetric ? 2 * threads : threads;
   // Rows are cut first, while a block has enough to repay packing b, and to bound the sums that wait.
   const Index row_parts = std::max(passes > 1 ? ceil_div(rows, 8 * row_band) : 1,
-                                   std::min(ceil_div(wanted, col_parts), rows / (2 * row_band)));
+                                   op.symmetric ? 1 : std::min(ceil_div(wanted, col_parts), rows / (2 * row_band)));
   col_parts = std::min(panels, std::max(col_parts, ceil_div(wanted, row_parts)));
   const auto uneven = [&](Index blocks) { return blocks % threads != 0 && blocks < 8 * threads; };
   const bool cut_rows = rows > op.c.cols;
@@ -58,11 +58,28 @@ Plan plan_of(const Gemm& op) {
   return plan;
 }
 
+/// Copies a block's part of the lower triangle onto the upper one. Its corner is at a multiple of `lanes`.
+void mirror(const View& c, Range rows, Range cols) {
+  with_elements(c, [&](auto* data) {
+    const Index stride = c.row_stride;
+    for (Index col = cols.first; col < cols.last; col += lanes) {
+      for (Index row = std::max(rows.first, col); row < rows.last; row += lanes) {
+        auto* square = data + row * stride + col;
+        if (row == col) {
+          mirror_square(square, stride, rows.last - row);
+        } else {
+          transpose_square(square, stride, rows.last - row, lanes, data + col * stride + row, stride);
+        }
+      }
+    }
+  });
+}
+
 /// Computes one block of c. Sums that are not finished wait in scratch, so c is written once. Without
 /// `whole_left`, the left operand is packed a band at a time, just before its use.
 template <class Format>
 void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Range rows, Range cols) {
-  if (op.symmetric) rows.first = std::max(rows.first, cols.first / Format::row_step * Format::row_step);
+  if (op.symmetric) rows.first = std::max(rows.first, cols.first);
   if (rows.size() <= 0 || cols.size() == 0) return;
   [[maybe_unused]] const typename Format::Scope scope;
   const Index depth = op.a.cols, padded_cols = round_up(cols.size(), panel_width);
@@ -99,25 +116,7 @@ void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Ra
       for (Index row = 0; row < count; row += Format::strip_rows) multiply_strip(left.from(row), first + row);
     }
   }
-}
-
-/// Copies the lower triangle onto the upper one.
-void mirror(const View& c) {
-  with_elements(c, [&](auto* data) {
-    const Index size = c.rows, stride = c.row_stride;
-    const auto mirror_band = [&](Index band) {
-      const Index row = band * lanes;
-      auto* corner = data + row * stride + row;
-      for (Index i = 1; i < std::min<Index>(lanes, size - row); ++i) {
-        for (Index j = 0; j < i; ++j) corner[j * stride + i] = corner[i * stride + j];
-      }
-      for (Index col = row + lanes; col < size; col += lanes) {
-        transpose_square(data + col * stride + row, stride, size - col, lanes, data + row * stride + col,
-                         stride);
-      }
-    };
-    parallel_for(ceil_div(size, lanes), mirror_band, c.size() > 4 * streaming_grain);
-  });
+  if (op.symmetric) mirror(op.c, rows, cols);
 }
 
 template <class Format>
@@ -132,13 +131,14 @@ void multiply_matrices(const Gemm& op) {
                     [&](Index first, Index last) { shared.pack_rows(first, last); });
   }
   const Left whole_left = shared.rows();
+  // No block of a triangle may mirror into a tile of another.
+  const Index row_step = op.symmetric ? row_band : Format::strip_rows;
   const auto block = [&](Index i) {
     multiply_block<Format>(op, plan, shares_left ? &whole_left : nullptr,
-                           share_of(op.c.rows, plan.row_parts, Format::strip_rows, i % plan.row_parts),
+                           share_of(op.c.rows, plan.row_parts, row_step, i % plan.row_parts),
                            share_of(op.c.cols, plan.col_parts, panel_width, i / plan.row_parts));
   };
   parallel_for(plan.row_parts * plan.col_parts, block, plan.threaded);
-  if (op.symmetric) mirror(op.c);
 }
 
 /// The product for one matrix of c, with c's rows contiguous: cᵀ = bᵀ·aᵀ.

@@ -176,6 +176,19 @@ Panels pack_panels(const View& matrix, float* target) {
   return {target, stride};
 }
 
+/// Copies the lower triangle of at most a square onto the upper one.
+template <class T>
+void mirror_square(T* square, Index stride, Index size) {
+  const Part part = part_of(size);
+  Square rows = {};
+  for (Index i = 0; i < part.count; ++i) rows[i] = load(square + i * stride, part);
+  transpose(rows);
+  for (Index i = 0; i < part.count; ++i) {
+    const Vec lower = load(square + i * stride, part);
+    store(square + i * stride, lane_numbers() > static_cast<float>(i) ? rows[i] : lower, part);
+  }
+}
+
 /// Writes a source of rows × cols, at most a square, to a target of cols × rows.
 template <class From, class To>
 void transpose_square(const From* source, Index source_stride, Index rows, Index cols, To* target,
