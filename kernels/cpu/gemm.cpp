@@ -141,6 +141,43 @@ void multiply_matrices(const Gemm& op) {
   parallel_for(plan.row_parts * plan.col_parts, block, plan.threaded);
 }
 
+/// A small weight's gradient over many tokens has too few blocks of c for threads, which would all pack the same
+/// operands. So its depth is cut, by its shape alone.
+Index depth_slices(const Gemm& op) {
+  const bool is_weight_gradient = op.a.col_stride != 1 && op.packed_b == nullptr && !op.symmetric;
+  return is_weight_gradient && op.c.size() <= 256 * 256 ? std::clamp<Index>(op.a.cols / 2048, 1, 8) : 1;
+}
+
+template <class Format>
+void multiply_slices(const Gemm& op) {
+  const Index slices = depth_slices(op), rows = op.c.rows, cols = op.c.cols;
+  if (slices == 1) return multiply_matrices<Format>(op);
+  const Scratch scratch(slices * rows * cols);
+  const View partials = View::dense(scratch.data(), DType::f32, slices, rows, cols);
+  const auto multiply_slice = [&](Index i) {
+    const Range depth = share_of(op.a.cols, slices, 2 * lanes, i);
+    multiply_matrices<Format>({partials.matrix(i), op.a.col_range(depth.first, depth.size()),
+                               op.b.row_range(depth.first, depth.size())});
+  };
+  parallel_for(slices, multiply_slice, slices >= available_threads());
+  parallel_ranges(rows, round_up(row_grain(slices * cols), tile_rows), [&](Index first, Index last) {
+    for (Index row = first; row < last; row += tile_rows) {
+      for (Index col = 0; col < cols; col += panel_width) {
+        const Tile tile{row, col, std::min<Index>(tile_rows, last - row), std::min(panel_width, cols - col)};
+        alignas(64) float sums[tile_rows * panel_width];
+        for (Index i = 0; i < tile.rows; ++i) {
+          for_each_vector(tile.cols, [&](Index j, auto extent) {
+            Vec sum{};
+            for (Index slice = 0; slice < slices; ++slice) sum += load(partials.at<float>(slice, row + i, col + j), extent);
+            store(sums + i * panel_width + j, sum);
+          });
+        }
+        finish(op, sums, tile);
+      }
+    }
+  });
+}
+
 /// The product for one matrix of c, with c's rows contiguous: cᵀ = bᵀ·aᵀ.
 Gemm single_product(Gemm op, Index index) {
   for (View* view : {&op.c, &op.a, &op.b, &op.addend, &op.slope, &op.gate})
@@ -157,7 +194,7 @@ Gemm single_product(Gemm op, Index index) {
 void gemm(const Gemm& op) {
   if (op.c.size() == 0) return;
   const auto multiply =
-      op.precision == DType::bf16 ? multiply_matrices<Bf16Format> : multiply_matrices<F32Format>;
+      op.precision == DType::bf16 ? multiply_slices<Bf16Format> : multiply_slices<F32Format>;
   const bool side_by_side =
       op.c.count >= available_threads() && 2.0 * op.c.size() * op.a.cols >= 2 * least_flops_per_thread;
   parallel_for(

@@ -10,16 +10,18 @@ template <class From, class To>
 void turn_rows(const Rope& op, const From* x, To* out, Index first_row, Index rows) {
   const Vec signs =
       shuffle(splat(-1), splat(1), [](int i) { return i % 2 * lanes; }) * (op.inverse ? -1.F : 1.F);
-  for (Index row = 0; row < rows; ++row, x += op.x.row_stride, out += op.out.row_stride) {
-    const float* table = op.table.at<float>(0, first_row + row);
-    for_each_vector(op.table.cols, [&](Index i, auto extent) {
-      const Vec pairs = load(x + i, extent), angles = load(table + i, extent);
+  const float* table = op.table.at<float>(0, first_row);
+  const Index x_stride = op.x.row_stride, out_stride = op.out.row_stride, table_stride = op.table.row_stride;
+  for_each_vector(op.table.cols, [&](Index i, auto extent) {
+#pragma GCC unroll 4
+    for (Index row = 0; row < rows; ++row) {
+      const Vec pairs = load(x + row * x_stride + i, extent), angles = load(table + row * table_stride + i, extent);
       const Vec cosines = shuffle(angles, angles, [](int lane) { return lane & ~1; });
       const Vec sines = shuffle(angles, angles, [](int lane) { return lane | 1; }) * signs;
-      store(out + i, pairs * cosines + shuffle(pairs, pairs, [](int lane) { return lane ^ 1; }) * sines,
-            extent);
-    });
-  }
+      const Vec swapped = shuffle(pairs, pairs, [](int lane) { return lane ^ 1; });
+      store(out + row * out_stride + i, pairs * cosines + swapped * sines, extent);
+    }
+  });
 }
 
 }  // namespace
