@@ -48,8 +48,9 @@ Plan plan_of(const Gemm& op) {
   // A triangle's blocks differ in work, but a long and a short one for each thread even out.
   const Index wanted = threads > 1 && op.symmetric ? 2 * threads : threads;
   // Rows are cut first, while a block has enough to repay packing b, and to bound the sums that wait.
-  const Index row_parts = std::max(passes > 1 ? ceil_div(rows, 8 * row_band) : 1,
-                                   op.symmetric ? 1 : std::min(ceil_div(wanted, col_parts), rows / (2 * row_band)));
+  const Index row_parts =
+      std::max(passes > 1 ? ceil_div(rows, 8 * row_band) : 1,
+               op.symmetric ? 1 : std::min(ceil_div(wanted, col_parts), rows / (2 * row_band)));
   col_parts = std::min(panels, std::max(col_parts, ceil_div(wanted, row_parts)));
   const auto uneven = [&](Index blocks) { return blocks % threads != 0 && blocks < 8 * threads; };
   const bool cut_rows = rows > op.c.cols;
@@ -141,8 +142,8 @@ void multiply_matrices(const Gemm& op) {
   parallel_for(plan.row_parts * plan.col_parts, block, plan.threaded);
 }
 
-/// A small weight's gradient over many tokens has too few blocks of c for threads, which would all pack the same
-/// operands. So its depth is cut, by its shape alone.
+/// A small weight's gradient over many tokens has too few blocks of c for threads, which would all pack the
+/// same operands. So its depth is cut, by its shape alone.
 Index depth_slices(const Gemm& op) {
   const bool is_weight_gradient = op.a.col_stride != 1 && op.packed_b == nullptr && !op.symmetric;
   return is_weight_gradient && op.c.size() <= 256 * 256 ? std::clamp<Index>(op.a.cols / 2048, 1, 8) : 1;
@@ -157,7 +158,7 @@ void multiply_slices(const Gemm& op) {
   const auto multiply_slice = [&](Index i) {
     const Range depth = share_of(op.a.cols, slices, 2 * lanes, i);
     multiply_matrices<Format>({partials.matrix(i), op.a.col_range(depth.first, depth.size()),
-                               op.b.row_range(depth.first, depth.size())});
+                               op.b.row_range(depth.first, depth.size()), op.precision});
   };
   parallel_for(slices, multiply_slice, slices >= available_threads());
   parallel_ranges(rows, round_up(row_grain(slices * cols), tile_rows), [&](Index first, Index last) {
@@ -168,7 +169,8 @@ void multiply_slices(const Gemm& op) {
         for (Index i = 0; i < tile.rows; ++i) {
           for_each_vector(tile.cols, [&](Index j, auto extent) {
             Vec sum{};
-            for (Index slice = 0; slice < slices; ++slice) sum += load(partials.at<float>(slice, row + i, col + j), extent);
+            for (Index slice = 0; slice < slices; ++slice)
+              sum += load(partials.at<float>(slice, row + i, col + j), extent);
             store(sums + i * panel_width + j, sum);
           });
         }
@@ -193,8 +195,7 @@ Gemm single_product(Gemm op, Index index) {
 
 void gemm(const Gemm& op) {
   if (op.c.size() == 0) return;
-  const auto multiply =
-      op.precision == DType::bf16 ? multiply_slices<Bf16Format> : multiply_slices<F32Format>;
+  const auto multiply = op.precision == DType::bf16 ? multiply_slices<Bf16Format> : multiply_slices<F32Format>;
   const bool side_by_side =
       op.c.count >= available_threads() && 2.0 * op.c.size() * op.a.cols >= 2 * least_flops_per_thread;
   parallel_for(

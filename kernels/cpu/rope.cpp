@@ -15,7 +15,8 @@ void turn_rows(const Rope& op, const From* x, To* out, Index first_row, Index ro
   for_each_vector(op.table.cols, [&](Index i, auto extent) {
 #pragma GCC unroll 4
     for (Index row = 0; row < rows; ++row) {
-      const Vec pairs = load(x + row * x_stride + i, extent), angles = load(table + row * table_stride + i, extent);
+      const Vec pairs = load(x + row * x_stride + i, extent),
+                angles = load(table + row * table_stride + i, extent);
       const Vec cosines = shuffle(angles, angles, [](int lane) { return lane & ~1; });
       const Vec sines = shuffle(angles, angles, [](int lane) { return lane | 1; }) * signs;
       const Vec swapped = shuffle(pairs, pairs, [](int lane) { return lane ^ 1; });

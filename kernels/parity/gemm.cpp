@@ -13,7 +13,7 @@ struct Sizes {
 };
 
 /// Either side of every vector, tile and block size, and large enough for threads.
-constexpr std::array<Sizes, 18> product_sizes{{{0, 3, 3},
+constexpr std::array<Sizes, 19> product_sizes{{{0, 3, 3},
                                                {3, 5, 0},
                                                {1, 1, 1},
                                                {1, 70, 64},
@@ -29,6 +29,7 @@ constexpr std::array<Sizes, 18> product_sizes{{{0, 3, 3},
                                                {32, 64, 96},
                                                {49, 40, 16, 5},
                                                {35, 37, 1101},
+                                               {9, 35, 4101},
                                                {13, 530, 130},
                                                {401, 50, 70}}};
 

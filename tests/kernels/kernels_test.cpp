@@ -149,5 +149,15 @@ TEST(Backends, AnOverrideLastsAsLongAsItsScope) {
   EXPECT_EQ(&on(Device::cpu), chosen);
 }
 
+// Large enough to be cut along all three axes, which the reference kernels would take too long over.
+TEST(Gemm, ALargeSymmetricProductEqualsThePlainOne) {
+  const Tensor x = Random().normal({803, 530}), plain = Tensor::empty({803, 803}),
+               mirrored = plain.empty_like();
+  const View rows = as_matrices(x);
+  on(x).gemm({as_matrices(plain), rows, rows.transposed()});
+  on(x).gemm({.c = as_matrices(mirrored), .a = rows, .b = rows.transposed(), .symmetric = true});
+  EXPECT_TRUE(mirrored.values() == plain.values());
+}
+
 }  // namespace
 }  // namespace gyre::kernels
