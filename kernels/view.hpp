@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+
 #include "core/types.hpp"
 
 namespace gyre {
@@ -72,5 +74,8 @@ View as_matrices(const Tensor& tensor);
 View as_rows(const Tensor& tensor);
 /// One row of all the elements.
 View as_flat(const Tensor& tensor);
+
+/// Makes the rows of equally shaped views as long as their strides allow, and contiguous in the first of them.
+void lengthen_rows(std::initializer_list<View*> views);
 
 }  // namespace gyre::kernels

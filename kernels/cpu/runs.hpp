@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "kernels/cpu/vec.hpp"
 
@@ -54,25 +53,6 @@ inline void write_run(const View& view, const Run& run, const float* values, boo
       element = T(accumulate ? values[i] + static_cast<float>(element) : values[i]);
     }
   });
-}
-
-/// Makes the rows of equally shaped views as long as their strides allow, and contiguous in the first of them.
-inline void lengthen_rows(std::initializer_list<View*> views) {
-  const auto all = [&](const auto& holds) {
-    for (const View* view : views) {
-      if (*view && !holds(*view)) return false;
-    }
-    return true;
-  };
-  const View& lead = **views.begin();
-  if (lead.cols == 1 || (lead.col_stride != 1 && lead.row_stride == 1 && lead.rows > 1)) {
-    for (View* view : views) *view = view->transposed();
-  }
-  for (int round = 0; round < 2; ++round) {
-    if (!all([](const View& v) { return v.rows == 1 || v.row_stride == v.cols * v.col_stride; })) return;
-    for (View* v : views)
-      *v = {v->data, v->dtype, 1, v->count, v->rows * v->cols, 0, v->matrix_stride, v->col_stride};
-  }
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

@@ -9,6 +9,17 @@ const Backend& backend() {
       .device = Device::cuda,
       .native_bf16 = true,
 
+      .map = map,
+      .reduce = reduce,
+      .layer_norm = layer_norm,
+      .layer_norm_backward = layer_norm_backward,
+      .rope = rope,
+      .attention = attention,
+      .attention_backward = attention_backward,
+      .embedding = embedding,
+      .embedding_backward = embedding_backward,
+      .cross_entropy = cross_entropy,
+      .dropout = dropout,
       .adam = adam,
       .queue = &queue,
   };

@@ -27,6 +27,9 @@ void embedding(const Embedding& op);
 void embedding_backward(const EmbeddingBackward& op);
 void cross_entropy(const CrossEntropy& op);
 
+/// Attention refuses larger heads.
+constexpr int max_head_size = 128;
+
 void rope(const Rope& op);
 void attention(const Attention& op);
 void attention_backward(const AttentionBackward& op);

@@ -16,6 +16,7 @@ struct alignas(sizeof(T) * size) Pack {
   __device__ const T& operator[](int i) const { return values[i]; }
 };
 
+using Pair = Pack<float, 2>;
 using Quad = Pack<float, 4>;
 
 constexpr Index offset_of(const View& view, Index matrix, Index row, Index col = 0) {
@@ -40,6 +41,18 @@ __device__ __forceinline__ void store(const View& view, Index offset, float valu
   } else {
     static_cast<std::uint16_t*>(view.data)[offset] = static_cast<std::uint16_t>(pack_bf16(value, 0));
   }
+}
+
+/// Two contiguous elements, from an address that is aligned to them.
+__device__ __forceinline__ Pair load_pair(const float* source) { return aligned<Pair>(source); }
+__device__ __forceinline__ Pair load_pair(const BFloat16* source) {
+  const auto pair = aligned<std::uint32_t>(source);
+  return {{low_bf16(pair), high_bf16(pair)}};
+}
+
+__device__ __forceinline__ void store_pair(float* target, const Pair& pair) { aligned<Pair>(target) = pair; }
+__device__ __forceinline__ void store_pair(BFloat16* target, const Pair& pair) {
+  aligned<std::uint32_t>(target) = pack_bf16(pair[0], pair[1]);
 }
 
 /// Four contiguous elements, from an address that is aligned to them.

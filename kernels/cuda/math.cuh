@@ -12,6 +12,13 @@ constexpr float log2_e = std::numbers::log2e_v<float>;
 constexpr float ln_2 = std::numbers::ln2_v<float>;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
+/// Turns the pair (x, y) by an angle.
+__device__ __forceinline__ void turn(float& x, float& y, float cosine, float sine) {
+  const float first = x;
+  x = first * cosine - y * sine;
+  y = first * sine + y * cosine;
+}
+
 struct Gelu {
   float value, slope;
 };

@@ -62,6 +62,8 @@ __device__ __forceinline__ T shuffle_xor(T value, int lane_mask) {
 }
 /// Bit i is lane i's vote.
 __device__ __forceinline__ std::uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
+/// The position of the lowest bit that is set.
+__device__ __forceinline__ int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 
 /// Starts to fill 16 aligned bytes of shared memory: `bytes` from 16-byte aligned global memory, then zeros.
 __device__ __forceinline__ void copy_async(void* shared, const void* global, int bytes = 16) {

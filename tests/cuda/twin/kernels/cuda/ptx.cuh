@@ -79,6 +79,7 @@ T shuffle_xor(T value, int lane_mask) {
   return shuffle(value, static_cast<int>(threadIdx.x % warp_size) ^ lane_mask);
 }
 std::uint32_t ballot(bool vote);
+inline int lowest_bit(std::uint32_t bits) { return std::countr_zero(bits); }
 
 void copy_async(void* shared, const void* global, int bytes = 16);
 inline void commit_copies() { twin::commit(twin::Queue::copies); }
