@@ -7,6 +7,7 @@ namespace gyre {
 std::string_view name_of(Role role) {
   switch (role) {
     case Role::hidden: return "hidden";
+    case Role::input: return "input";
     case Role::embedding: return "embedding";
     case Role::head: return "head";
     case Role::gain: return "gain";

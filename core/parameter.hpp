@@ -1,13 +1,15 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "core/tensor.hpp"
 
 namespace gyre {
 
 /// What a parameter does in its model. Optimizers are routed by this, never by rank or by name.
-enum class Role : std::uint8_t { hidden, embedding, head, gain, bias };
+/// `input` is a first layer's matrix, whose fan-in does not grow with the width.
+enum class Role : std::uint8_t { hidden, input, embedding, head, gain, bias };
 
 std::string_view name_of(Role role);
 
@@ -29,6 +31,15 @@ struct MatrixView {
   Shape shape() const { return {count, rows, cols}; }
 };
 
+/// Rows of a parameter's first axis that divide evenly among one block's attention heads. Multiplying a head's
+/// rows by γ^power, wherever they are listed, multiplies its logits by γ.
+struct LogitRows {
+  /// f32 [heads]: each head's largest visible logit over the batch of the last step that watched them.
+  Tensor peaks;
+  Index first_row, rows;
+  float power;
+};
+
 /// All that a model tells an optimizer about one of its tensors.
 struct Parameter {
   std::string name;
@@ -38,6 +49,7 @@ struct Parameter {
   MatrixView view;
   /// The blocks of rows that act apart: 3 × heads for a fused qkv.
   Index heads = 1;
+  std::vector<LogitRows> logit_rows;
 
   MatrixView per_head() const { return view.split(heads); }
 };

@@ -7,6 +7,7 @@
 #include "autograd/tape.hpp"
 #include "core/device.hpp"
 #include "core/error.hpp"
+#include "kernels/backend.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -55,6 +56,11 @@ Sharding sharding_of(const Transformer& model, const Batch& batch, const StepOpt
                        batch.inputs.size(0), batch.inputs.size(1), options.accumulate});
 }
 
+/// out = the largest entries of x, over the axes where out has size 1.
+void keep_largest(const Tensor& out, const Tensor& x) {
+  kernels::on(x).reduce({kernels::ReduceOp::max, kernels::as_matrices(out), kernels::as_matrices(x)});
+}
+
 void queue_gradients(const Tensor& losses, const Transformer& model, const Batch& batch,
                      const StepOptions& options) {
   const Sharding sharding = sharding_of(model, batch, options);
@@ -62,13 +68,24 @@ void queue_gradients(const Tensor& losses, const Transformer& model, const Batch
           losses.size(), sharding.count());
   const double divisor = batch.weights ? total(batch.weights) : batch.targets.size();
   const PackedWeights packed = model.parameters().pack(options.precision, Passes::forward_and_backward);
+  const Tensor& peaks = model.logit_peaks();
+  const Tensor shard_peaks = options.watch_logits
+                                 ? peaks.empty_like({losses.size(), peaks.size(0), peaks.size(1)}, DType::f32)
+                                 : Tensor();
   differentiate_into(losses, model.parameters().leaves(), [&](Index shard) {
-    const Var logits = model.logits(
-        sharding.part(batch.inputs, shard),
-        {.precision = options.precision, .dropout = options.dropout, .first_sequence = sharding.first(shard)});
+    std::vector<AttentionStatistics> blocks;
+    const Var logits =
+        model.logits(sharding.part(batch.inputs, shard), {.precision = options.precision,
+                                                          .dropout = options.dropout,
+                                                          .first_sequence = sharding.first(shard),
+                                                          .statistics = shard_peaks ? &blocks : nullptr});
+    for (Index i = 0; i < std::ssize(blocks); ++i) {
+      keep_largest(shard_peaks[shard][i].reshape({peaks.size(1), 1}), blocks[i].peak);
+    }
     return cross_entropy(logits, sharding.part(batch.targets, shard),
                          {.weights = sharding.part(batch.weights, shard), .divisor = divisor});
   });
+  if (shard_peaks) keep_largest(peaks, shard_peaks);
 }
 
 }  // namespace

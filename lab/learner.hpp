@@ -46,6 +46,8 @@ struct StepOptions {
   Index accumulate = 1;
   /// This step's stream.
   Random dropout = Random();
+  /// Fills the peaks of the parameters' LogitRows.
+  bool watch_logits = false;
 };
 
 /// Leaves the gradients of the batch's weighted mean loss in the model's parameters, and returns that loss.

@@ -41,10 +41,17 @@ Norm ParameterSet::add_norm(const std::string& name, Index width) {
           add(name + ".bias", Role::bias, Tensor::zeros({width}))};
 }
 
+void ParameterSet::add_logit_rows(const Var& leaf, const LogitRows& rows) {
+  const auto found = std::ranges::find_if(leaves_, [&](const Var& own) { return &own.node() == &leaf.node(); });
+  require(found != leaves_.end(), "logit rows: the leaf is not in this parameter set");
+  parameters_[found - leaves_.begin()].logit_rows.push_back(rows);
+}
+
 PackedWeights ParameterSet::pack(DType precision, Passes passes) const {
   std::vector<Var> weights;
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
-    const bool is_multiplied = parameters_[i].role == Role::hidden || parameters_[i].role == Role::head;
+    const Role role = parameters_[i].role;
+    const bool is_multiplied = role == Role::hidden || role == Role::input || role == Role::head;
     if (is_multiplied && leaves_[i].shape().rank() == 2) weights.push_back(leaves_[i]);
   }
   return {std::move(weights), precision, passes};

@@ -26,11 +26,14 @@ class ParameterSet {
   /// NAME.weight at 1, and NAME.bias at 0.
   Norm add_norm(const std::string& name, Index width);
 
+  /// Tells optimizers which rows of a registered leaf scale attention logits.
+  void add_logit_rows(const Var& leaf, const LogitRows& rows);
+
   Device device() const { return device_; }
   const std::vector<Parameter>& all() const { return parameters_; }
   const std::vector<Var>& leaves() const { return leaves_; }
 
-  /// Packs the hidden and head matrices for as long as the result lives.
+  /// Packs the input, hidden and head matrices for as long as the result lives.
   PackedWeights pack(DType precision, Passes passes) const;
 
  private:

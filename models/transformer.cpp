@@ -59,6 +59,7 @@ Transformer::Transformer(const TransformerConfig& config, std::uint64_t seed, De
   } else {
     rope_table_ = rope_table(config.context, width / config.heads).to(device);
   }
+  logit_peaks_ = Tensor::zeros({config.layers, config.heads}, DType::f32, device);
   for (Index layer = 0; layer < config.layers; ++layer) {
     const std::string block = fmt::format("blocks.{}.", layer);
     blocks_.push_back({
@@ -69,6 +70,11 @@ Transformer::Transformer(const TransformerConfig& config, std::uint64_t seed, De
         .up = parameters_.add_linear(block + "mlp.up", Role::hidden, hidden, width),
         .down = parameters_.add_linear(block + "mlp.down", Role::hidden, width, hidden),
     });
+    for (const Var& leaf : {blocks_.back().qkv.weight, blocks_.back().qkv.bias}) {
+      for (const Index first_row : {Index{0}, width}) {
+        parameters_.add_logit_rows(leaf, {logit_peaks_[layer], first_row, width, 0.5F});
+      }
+    }
   }
   norm_ = parameters_.add_norm("norm", width);
   head_ = parameters_.add_linear("head", Role::head, config.vocabulary, width);

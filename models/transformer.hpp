@@ -64,6 +64,8 @@ class Transformer {
   Device device() const { return parameters_.device(); }
   const ParameterSet& parameters() const { return parameters_; }
   const std::vector<Block>& blocks() const { return blocks_; }
+  /// f32 [layers, heads], for a training step to fill: what the parameters' LogitRows refer to.
+  const Tensor& logit_peaks() const { return logit_peaks_; }
 
  private:
   Var embed(const Tensor& tokens, Index first_position) const;
@@ -71,7 +73,7 @@ class Transformer {
   TransformerConfig config_;
   ParameterSet parameters_;
   Var token_table_, position_table_;
-  Tensor rope_table_;
+  Tensor rope_table_, logit_peaks_;
   std::vector<Block> blocks_;
   Norm norm_;
   Linear head_;

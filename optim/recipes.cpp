@@ -140,6 +140,7 @@ Routes routes(const Settings& settings) {
   const Recipe for_matrices = adamw(settings, adam_rate), for_vectors = adamw(without_decay, adam_rate);
   const Recipe hidden = hidden_recipe == nullptr ? for_matrices : hidden_recipe(settings);
   return {{Role::hidden, hidden},
+          {Role::input, hidden},
           {Role::embedding, for_matrices},
           {Role::head, settings.frame_head && hidden.is_bounded() ? hidden : for_matrices},
           {Role::gain, for_vectors},

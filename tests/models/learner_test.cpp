@@ -66,6 +66,23 @@ TEST(Learner, AccumulationChangesNeitherGradientsNorDropoutMasks) {
   for (const Index shards : {2, 4, 8}) EXPECT_LT(relative_error(in_shards(shards), whole), 1e-5) << shards;
 }
 
+TEST(Learner, WatchesEachHeadsPeakLogitOverTheWholeBatch) {
+  const Transformer model = perturbed(odd_config());
+  lab::compute_gradients(model, batch_of(8), {});
+  EXPECT_THAT(model.logit_peaks().values(), testing::Each(0));
+
+  lab::compute_gradients(model, batch_of(8), {.accumulate = 3, .watch_logits = true});
+  std::vector<AttentionStatistics> blocks;
+  model.logits(batch_of(8).inputs, {.statistics = &blocks});
+  for (Index block = 0; block < 2; ++block) {
+    for (Index head = 0; head < 3; ++head) {
+      float peak = -INFINITY;
+      for (Index i = 0; i < 8; ++i) peak = std::max(peak, std::ranges::max(blocks[block].peak[i][head].span()));
+      EXPECT_NEAR(model.logit_peaks()[block][head].item(), peak, 1e-5);
+    }
+  }
+}
+
 TEST(Learner, AWeightCountsItsTargetThatOften) {
   const Transformer model = perturbed(odd_config());
   Batch weighted = batch_of(3);
