@@ -9,7 +9,7 @@ function(gyre_add_tests layer)
   target_compile_options(test_${layer} PRIVATE -O0)
   set_target_properties(test_${layer} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Tests run side by side, and threads that spin while they wait would starve each other.
-  gtest_discover_tests(test_${layer} TEST_PREFIX ${layer}. DISCOVERY_MODE PRE_TEST
+  gtest_discover_tests(test_${layer} TEST_PREFIX ${layer}. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                        PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
