@@ -2,6 +2,7 @@
 #include "autograd/ops.hpp"
 #include "autograd/tape.hpp"
 #include "core/error.hpp"
+#include "kernels/flow.hpp"
 
 namespace gyre {
 namespace {
@@ -67,22 +68,34 @@ Gemm backward_product(const Tensor& dy, const Var& weight) {
           .packed_b = if_packed(weight, weight.node().packed_backward, dy.dtype())};
 }
 
-/// dW = dyᵀ·x, and dbias = the sum of dy's rows.
-void add_layer_gradients(const Linear& layer, const Tensor& x, const Tensor& dy) {
-  add_product(layer.weight, {.a = as_rows(dy).transposed(), .b = as_rows(x), .precision = x.dtype()});
-  if (!layer.bias.tracked()) return;
-  const GradientSlot dbias = gradient_slot(layer.bias);
+/// dbias = the sum of dy's rows.
+void add_bias_gradient(const Var& bias, const Tensor& dy) {
+  if (!bias.tracked()) return;
+  const GradientSlot dbias = gradient_slot(bias);
   kernels::on(dy).reduce({.op = kernels::ReduceOp::sum,
                           .out = as_rows(dbias.tensor),
                           .a = as_rows(dy),
                           .accumulate = dbias.accumulate});
 }
 
+/// Runs `to_input`, and adds dW = dyᵀ·x and dbias. The three write apart, unless x is the weight or the bias.
+void layer_backward(const Linear& layer, const Tensor& x, const Tensor& dy, FunctionRef<void()> to_input) {
+  const auto to_weight = [&] {
+    add_product(layer.weight, {.a = as_rows(dy).transposed(), .b = as_rows(x), .precision = x.dtype()});
+  };
+  const auto to_bias = [&] { add_bias_gradient(layer.bias, dy); };
+  const auto is_x = [&](const Var& operand) { return operand && operand.value().address() == x.address(); };
+  if (!is_x(layer.weight) && !is_x(layer.bias))
+    return kernels::in_any_order(dy.device(), {to_input, to_weight, to_bias});
+  to_input();
+  to_weight();
+  to_bias();
+}
+
 /// Two products read dy, so it is rounded to their precision once.
 void linear_backward(const Var& x, const Linear& layer, const Tensor& dy) {
   const Tensor rounded = converted(dy, x.dtype());
-  add_product(x, backward_product(rounded, layer.weight));
-  add_layer_gradients(layer, x.value(), rounded);
+  layer_backward(layer, x.value(), rounded, [&] { add_product(x, backward_product(rounded, layer.weight)); });
 }
 
 /// The backward of a layer that reads hidden = gelu(z). Returns dz = slope ⊙ (dy·W).
@@ -92,8 +105,7 @@ Tensor gated_backward(const Tensor& hidden, const Tensor& slope, const Linear& l
   Gemm product = backward_product(rounded, layer.weight);
   product.c = as_rows(dz);
   product.gate = as_rows(slope);
-  kernels::on(dz).gemm(product);
-  add_layer_gradients(layer, hidden, rounded);
+  layer_backward(layer, hidden, rounded, [&] { kernels::on(dz).gemm(product); });
   return dz;
 }
 

@@ -1,5 +1,6 @@
 """Checks that Gyre and the PyTorch peer compute the same losses, gradients and optimizer steps, in f32."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -16,12 +17,12 @@ SHAPES = [peer.Sizes(), peer.Sizes(vocabulary=19, layers=3, heads=3, width=42, c
 TOLERANCES = {"loss": 1e-5, "gradients": 1e-4, "3 steps of muon": 2e-3, "3 steps of dervish": 2e-3}
 
 
-def train_gyre(folder: Path, sizes: peer.Sizes, optimizer: str, steps: int) -> Path:
+def train_gyre(gyre: list[str], folder: Path, sizes: peer.Sizes, optimizer: str, steps: int) -> Path:
     out = folder / f"{optimizer}-{steps}"
     flags = asdict(sizes) | {"data": folder / "text", "val-data": folder / "text", "init": folder / "start"}
     flags |= {"optimizer": optimizer, "steps": steps, "schedule": "constant", "precision": "f32", "out": out}
     del flags["vocabulary"]
-    command = [str(GYRE), "train", *(f"--{name}={value}" for name, value in flags.items())]
+    command = [*gyre, *(f"--{name}={value}" for name, value in flags.items())]
     subprocess.run(command + ["--project"] * (optimizer == "dervish"), check=True, capture_output=True)
     return out
 
@@ -30,7 +31,7 @@ def distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return float((actual.view_as(expected) - expected).norm() / expected.norm())
 
 
-def errors_at(sizes: peer.Sizes, folder: Path) -> dict[str, float]:
+def errors_at(gyre: list[str], sizes: peer.Sizes, folder: Path) -> dict[str, float]:
     """A text of one window gives both programs the same batch."""
     torch.manual_seed(0)
     window = torch.randperm(sizes.context + 1)[None] % sizes.vocabulary
@@ -40,7 +41,7 @@ def errors_at(sizes: peer.Sizes, folder: Path) -> dict[str, float]:
 
     loss = model(window)
     loss.backward()
-    run = train_gyre(folder, sizes, "adamw", 1)
+    run = train_gyre(gyre, folder, sizes, "adamw", 1)
     state = load_file(run / "checkpoint.safetensors")
     first_line = json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
     errors = {"loss": abs(first_line["val_nll"] / loss.item() - 1)}
@@ -58,7 +59,7 @@ def errors_at(sizes: peer.Sizes, folder: Path) -> dict[str, float]:
             model.zero_grad()
             model(window).backward()
             optimizer.step()
-        state = load_file(train_gyre(folder, sizes, name, 3) / "checkpoint.safetensors")
+        state = load_file(train_gyre(gyre, folder, sizes, name, 3) / "checkpoint.safetensors")
         errors[f"3 steps of {name}"] = max(
             distance(state[key] - start[key], weight - start[key]) for key, weight in model.state_dict().items()
         )
@@ -66,10 +67,15 @@ def errors_at(sizes: peer.Sizes, folder: Path) -> dict[str, float]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gyre", default=str(GYRE), help="the program")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="Gyre's; PyTorch's is the CPU")
+    args = parser.parse_args()
+    gyre = [args.gyre, "train", "--device", args.device]
     missed = False
     for sizes in SHAPES:
         with tempfile.TemporaryDirectory() as folder:
-            for check, error in errors_at(sizes, Path(folder)).items():
+            for check, error in errors_at(gyre, sizes, Path(folder)).items():
                 print(f"width {sizes.width:3}  {check:20}{error:.1e}, tolerance {TOLERANCES[check]:.0e}")
                 missed |= not error <= TOLERANCES[check]
     return int(missed)

@@ -41,20 +41,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--other-sizes", action="store_true", help="time three other models instead")
     parser.add_argument("--precision", choices=["f32", "bf16"], help="only this one")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--gyre", default=BENCH.parent / "run", help="the program")
     args = parser.parse_args()
 
-    run = BENCH.parent / "run"
+    run, device = args.gyre, ["--device", args.device]
     subprocess.run([run, "--version"], check=True)
-    subprocess.run([sys.executable, "-B", BENCH / "agreement.py"], check=True)
+    subprocess.run([sys.executable, "-B", BENCH / "agreement.py", "--gyre", run, *device], check=True)
     print("\n| work | precision | Gyre, ms | PyTorch, ms | speed-up | PyTorch's best way |")
     print("| --- | --- | ---: | ---: | ---: | --- |")
     for name, words in (OTHER_SIZES if args.other_sizes else REFERENCE).items():
         for precision in [args.precision] if args.precision else ["f32", "bf16"]:
-            flags = [*words.split(), "--precision", precision]
+            flags = [*words.split(), "--precision", precision, *device]
             ways = json_from([sys.executable, "-B", BENCH / "time_peer.py", *flags], peer_environment())
             ours = json_from([run, "bench", *flags, "--json"])["ms"]
             best = min(ways, key=ways.__getitem__)
-            row = [name, precision, f"{ours:.2f}", f"{ways[best]:.2f}", f"{ways[best] / ours:.2f}", best]
+            row = [name, precision, f"{ours:.4g}", f"{ways[best]:.4g}", f"{ways[best] / ours:.2f}", best]
             print("|", " | ".join(row), "|", flush=True)
 
 

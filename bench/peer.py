@@ -165,12 +165,15 @@ class Optimizer:
             MuonBank(parameters, 1) for parameters in hidden.values()
         ]
         groups = [{"params": others, "lr": 1e-3}, {"params": [bank.scales for bank in self.frames], "lr": 0.01}]
-        self.adam = torch.optim.Adam(groups, betas=(0.9, 0.95), fused=True)
+        self.adam = torch.optim.Adam(groups, betas=(0.9, 0.95), fused=True, capturable=others[0].is_cuda)
+
+    def step_banks(self) -> None:
+        for bank in self.banks:
+            bank.step(self.precision)
 
     @torch.no_grad()
     def step(self) -> None:
-        for bank in self.banks:
-            bank.step(self.precision)
+        self.step_banks()
         self.adam.step()
         for frame in self.frames:
             frame.compose()

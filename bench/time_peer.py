@@ -12,7 +12,31 @@ import peer
 import torch
 
 
-def median_ms(work: Callable[[], object], seconds: float) -> float:
+def captured(work: Callable[[], object], repeats: int) -> Callable[[], None]:
+    """Replays one CUDA graph of the work, repeated, and waits. Warming up must happen off the default stream."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            work()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        for _ in range(repeats):
+            work()
+
+    def replay() -> None:
+        graph.replay()
+        torch.cuda.synchronize()
+
+    return replay
+
+
+def median_ms(work: Callable[[], object], seconds: float, device: str) -> float:
+    repeats = 1
+    if device == "cuda":
+        repeats = 20
+        work = captured(work, repeats)
     for _ in range(3):
         work()
     times: list[float] = []
@@ -20,36 +44,41 @@ def median_ms(work: Callable[[], object], seconds: float) -> float:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
+    return 1e3 * statistics.median(times) / repeats
 
 
 def time_step(args: argparse.Namespace, precision: torch.dtype, compiled: bool, fused: bool) -> float:
     sizes = peer.Sizes(**{field.name: getattr(args, field.name) for field in fields(peer.Sizes)})
-    model = peer.Transformer(sizes, fused)
+    model = peer.Transformer(sizes, fused).to(args.device)
     optimizer = peer.Optimizer(model, args.optimizer, precision)
     if compiled:
         model.compile()
+    if compiled and args.device == "cuda":
+        vars(optimizer)["step_banks"] = torch.compile(optimizer.step_banks)
 
     def step() -> None:
         model.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == torch.bfloat16):
-            loss = model(torch.randint(sizes.vocabulary, (args.batch, sizes.context + 1)))
+        # A graph cannot capture autocast's cache.
+        is_bf16, caches = precision == torch.bfloat16, args.device == "cpu"
+        with torch.autocast(args.device, torch.bfloat16, enabled=is_bf16, cache_enabled=caches):
+            loss = model(torch.randint(sizes.vocabulary, (args.batch, sizes.context + 1), device=args.device))
         loss.backward()
         optimizer.step()
 
-    return median_ms(step, args.seconds)
+    return median_ms(step, args.seconds, args.device)
 
 
 def time_polar(args: argparse.Namespace, precision: torch.dtype, compiled: bool) -> float:
     """A block's four matrices, already laid wide."""
-    batches = [torch.randn(args.count, args.width, aspect * args.width) for aspect in (3, 1, 4, 4)]
+    batches = [torch.randn(args.count, args.width, aspect * args.width).to(args.device) for aspect in (3, 1, 4, 4)]
     iterate = torch.compile(peer.newton_schulz, dynamic=False) if compiled else peer.newton_schulz
-    return sum(median_ms(partial(iterate, batch, precision), args.seconds / 4) for batch in batches)
+    return sum(median_ms(partial(iterate, batch, precision), args.seconds / 4, args.device) for batch in batches)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["step", "polar"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="a GPU runs captured graphs")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--optimizer", choices=["muon", "dervish"], default="muon")
     parser.add_argument("--seconds", type=float, default=2)
@@ -66,6 +95,8 @@ def main() -> None:
             ways[mode] = time_polar(args, precision, compiled)
             continue
         for attention, fused in [("plain", False), ("fused", True)]:
+            if args.device == "cuda" and not fused:
+                continue  # Compiling it would double the time that a rented GPU is held.
             ways[f"{mode}, {attention} attention"] = time_step(args, precision, compiled, fused)
     print(json.dumps(ways))
 

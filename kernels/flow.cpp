@@ -48,6 +48,12 @@ void side_by_side(Device device, Index count, FunctionRef<void(Index)> job) {
   parallel_for(count, job);
 }
 
+void in_any_order(Device device, std::initializer_list<FunctionRef<void()>> jobs) {
+  if (on(device).queue != nullptr)
+    return side_by_side(device, std::ssize(jobs), [&](Index i) { std::data(jobs)[i](); });
+  for (const FunctionRef<void()>& job : jobs) job();
+}
+
 void unless(Device device, const std::int32_t* flag, FunctionRef<void()> work) {
   if (const Queue* queue = on(device).queue) return queue->unless(flag, work);
   if (*flag == 0) work();

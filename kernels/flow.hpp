@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <span>
+#include <string>
 
 #include "core/function_ref.hpp"
 #include "kernels/view.hpp"
@@ -16,6 +18,10 @@ namespace gyre::kernels {
 void side_by_side(Device device, std::span<const double> costs, FunctionRef<void(Index)> job);
 /// The same for jobs of about one cost, as parallel_for runs them.
 void side_by_side(Device device, Index count, FunctionRef<void(Index)> job);
+
+/// Kernel calls of which none writes what another touches. A GPU's graph gets a branch for each, and the CPU,
+/// whose threads are busy with shards, runs them in order.
+void in_any_order(Device device, std::initializer_list<FunctionRef<void()>> jobs);
 
 /// The kernels that `work` calls do nothing if the flag, which lives on the device, is set when their turn
 /// comes.
@@ -67,6 +73,8 @@ struct Queue {
   std::function<void()> (*captured)(FunctionRef<void()> work);
   void (*finish)();
   void (*check_step)(const CheckStep&);
+  /// The device's own name.
+  std::string (*name)();
   /// For a library whose work is to join the queue.
   void* (*native_stream)();
 };

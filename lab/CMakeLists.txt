@@ -7,7 +7,7 @@ pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 
 add_library(gyre_lab
   learner.cpp
-  bench/benchmarks.cpp bench/blas.cpp bench/timing.cpp
+  bench/benchmarks.cpp bench/cublas.cpp bench/openblas.cpp bench/timing.cpp bench/yardstick.cpp
   data/copy_task.cpp data/dataset.cpp data/download.cpp data/text.cpp data/vocabulary.cpp
   report/plot.cpp report/report.cpp
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
@@ -18,11 +18,23 @@ target_link_libraries(gyre_lab
   PUBLIC gyre_autograd gyre_models gyre_optim gyre_parity
   PRIVATE CURL::libcurl PkgConfig::OPENBLAS ICU::uc OpenSSL::Crypto nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 
-add_executable(gyre
-  cli/arguments.cpp cli/bench_command.cpp cli/command_line.cpp cli/main.cpp cli/model_commands.cpp
+# cuBLAS is only a yardstick. It is loaded when a benchmark asks for it, so building needs its header alone.
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  find_file(GYRE_CUBLAS_HEADER cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(GYRE_CUBLAS_HEADER)
+  target_compile_definitions(gyre_lab PRIVATE GYRE_CUBLAS)
+  target_link_libraries(gyre_lab PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
+endif()
+
+add_library(gyre_cli OBJECT
+  cli/arguments.cpp cli/bench_command.cpp cli/command_line.cpp cli/model_commands.cpp
   cli/parity_command.cpp cli/run_commands.cpp)
-target_link_libraries(gyre PRIVATE gyre_lab CLI11::CLI11)
-target_compile_definitions(gyre PRIVATE GYRE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gyre_cli PUBLIC gyre_lab PRIVATE CLI11::CLI11)
+target_compile_definitions(gyre_cli PRIVATE GYRE_VERSION="${PROJECT_VERSION}")
+add_executable(gyre cli/main.cpp)
+target_link_libraries(gyre PRIVATE gyre_cli)
 
 # These only parse and print, and optimising them would double the time that the lab takes to build.
 set_source_files_properties(

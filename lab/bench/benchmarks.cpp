@@ -1,13 +1,12 @@
 #include "lab/bench/benchmarks.hpp"
 
 #include <array>
+#include <cmath>
 
-#include "autograd/tape.hpp"
+#include "autograd/arithmetic.hpp"
 #include "core/error.hpp"
-#include "lab/bench/blas.hpp"
 #include "lab/bench/timing.hpp"
 #include "lab/data/random_batch.hpp"
-#include "lab/run/evaluation.hpp"
 #include "lab/support/machine.hpp"
 #include "optim/arithmetic.hpp"
 #include "optim/svd.hpp"
@@ -20,12 +19,14 @@ using kernels::as_matrices;
 /// One product with its operands.
 class Product {
  public:
-  Product(const ProductShape& shape, DType precision) {
+  Product(const ProductShape& shape, DType precision, Device device) {
     const auto operand = [&](Tensor& storage, Index rows, Index cols, bool transposed) {
-      storage = Random(rows).normal(transposed ? Shape{cols, rows} : Shape{rows, cols}, 1, precision);
+      storage =
+          Random(rows).normal(transposed ? Shape{cols, rows} : Shape{rows, cols}, 1, precision).to(device);
       return transposed ? as_matrices(storage).transposed() : as_matrices(storage);
     };
-    c_ = Tensor::empty({shape.rows, shape.cols}, shape.pass == Pass::weight_gradient ? DType::f32 : precision);
+    c_ = Tensor::empty({shape.rows, shape.cols}, shape.pass == Pass::weight_gradient ? DType::f32 : precision,
+                       device);
     op_ = {.c = as_matrices(c_),
            .a = operand(a_, shape.rows, shape.depth, shape.pass == Pass::weight_gradient),
            .b = operand(b_, shape.depth, shape.cols, shape.pass == Pass::forward),
@@ -33,6 +34,7 @@ class Product {
   }
 
   void run(const kernels::Backend& backend) const { backend.gemm(op_); }
+  Tensor result() const { return converted(c_, DType::f32); }
   double flops() const { return 2.0 * op_.c.size() * op_.a.cols; }
 
  private:
@@ -51,6 +53,12 @@ double relative_distance(const Tensor& actual, const Tensor& expected) {
   return optim::norm(difference) / optim::norm(expected);
 }
 
+Contender on_yardstick(const BenchOptions& options, const std::function<void(const kernels::Backend&)>& work) {
+  const kernels::Backend* blas = options.yardstick.backend;
+  if (blas == nullptr) return {};
+  return contender_of(options.device, [=] { work(*blas); });
+}
+
 }  // namespace
 
 std::vector<ProductShape> block_products(Index tokens, Index width) {
@@ -66,54 +74,72 @@ std::vector<ProductShape> block_products(Index tokens, Index width) {
 Timing time_gemm(const ProductShape& shape, const BenchOptions& options) {
   constexpr std::array passes{"x·Wᵀ", "dy·W", "dyᵀ·x"};
   const std::string name = fmt::format("{}x{}x{}", shape.rows, shape.cols, shape.depth);
-  require_memory(3 * sizeof(float) * operand_elements(shape), "a product of " + name);
-  const Product ours(shape, options.precision), theirs(shape, DType::f32);
-  const kernels::Backend &backend = kernels::on(options.device), &yardstick = openblas_backend();
-  const auto ms = median_ms({[&] { ours.run(backend); }, [&] { theirs.run(yardstick); }}, options.seconds);
-  return {name + " " + passes[static_cast<int>(shape.pass)], ms[0], ms[1], ours.flops()};
+  const Device device = options.device;
+  require_memory(3 * sizeof(float) * operand_elements(shape), "a product of " + name, device);
+  const Product ours(shape, options.precision, device), theirs(shape, options.yardstick_precision(), device);
+  const kernels::Backend& backend = kernels::on(device);
+  const auto ms = median_ms({contender_of(device, [&] { ours.run(backend); }),
+                             on_yardstick(options, [&](const kernels::Backend& blas) { theirs.run(blas); })},
+                            options.seconds);
+  Timing timing{name + " " + passes[static_cast<int>(shape.pass)], ms[0], ms[1], ours.flops()};
+  if (options.yardstick.has_bf16)
+    timing.errors = {{"difference", relative_distance(ours.result(), theirs.result())}};
+  return timing;
 }
 
-PolarTiming time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options) {
+Timing time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options) {
   const std::string name = fmt::format("{} of {}x{}", shape[0], shape[1], shape[2]);
   const double small = std::min(shape[1], shape[2]), large = std::max(shape[1], shape[2]);
   require_memory(sizeof(float) * small * large * (3.0 * shape[0] + 12), name);
-  const Tensor x = Random().normal(shape), ours = x.empty_like(), theirs = x.empty_like();
+  const Tensor x = Random().normal(shape).to(options.device), ours = x.empty_like(), theirs = x.empty_like();
   const Tensor exact = optim::exact_polar(x[0], optim::NullSpace::keep);
-  const auto contender = [&](const kernels::Backend& backend, const Tensor& out) {
-    return [&] { backend.newton_schulz({as_matrices(out), as_matrices(x), steps, options.precision}); };
+  const auto iterate = [&](const kernels::Backend& backend, const Tensor& out) {
+    backend.newton_schulz({as_matrices(out), as_matrices(x), steps, options.precision});
   };
-  const auto ms = median_ms(
-      {contender(kernels::on(options.device), ours), contender(openblas_backend(), theirs)}, options.seconds);
+  const auto ms =
+      median_ms({contender_of(options.device, [&] { iterate(kernels::on(x), ours); }),
+                 on_yardstick(options, [&](const kernels::Backend& blas) { iterate(blas, theirs); })},
+                options.seconds);
   const double flops = small * small * (4 * large + 2 * small) * steps.size() * shape[0];
-  return {{name, ms[0], ms[1], flops}, relative_distance(ours[0], exact), relative_distance(theirs[0], exact)};
+  const double yardstick_error =
+      options.yardstick.backend != nullptr ? relative_distance(theirs[0], exact) : NAN;
+  return {name,
+          ms[0],
+          ms[1],
+          flops,
+          {{"error", relative_distance(ours[0], exact)}, {"yardstick_error", yardstick_error}}};
 }
 
 Timing time_step(const TransformerConfig& config, Index sequences, const optim::Settings& settings,
                  const BenchOptions& options) {
   config.validate();
+  const Device device = options.device;
   const std::vector<ProductShape> shapes = block_products(sequences * config.context, config.width);
   double elements = 6 * config.parameter_count();
   for (const ProductShape& shape : shapes) elements += operand_elements(shape);
-  const Workload work{config,    options.device, options.precision, Passes::forward_and_backward,
+  const Workload work{config,    device,        options.precision, Passes::forward_and_backward,
                       sequences, config.context};
-  require_memory(sizeof(float) * elements + work.activation_bytes(), "timing this step");
+  require_memory(sizeof(float) * elements + work.activation_bytes(), "timing this step", device);
 
-  const Transformer model(config, 0);
+  const Transformer model(config, 0, device);
   optim::Optimizer optimizer(model.parameters().all(), optim::routes(settings), {options.precision});
   optimizer.project();
-  const auto step = [&] {
-    const Batch batch = random_batch(config, sequences, Random(optimizer.steps_taken()));
-    train_step(model, optimizer, batch, {options.precision});
+  const auto take_steps = [&](Index count) {
+    train_steps(model, optimizer, count, [&](Index) {
+      return Step{random_batch(config, sequences, Random(optimizer.steps_taken())), {options.precision}};
+    });
   };
+  const Index repeats = repeats_for(device, [&] { take_steps(1); });
 
   std::vector<Product> products;
   double flops = 0;
-  for (const ProductShape& shape : shapes) flops += products.emplace_back(shape, DType::f32).flops();
-  const kernels::Backend& yardstick = openblas_backend();
-  const auto one_block = [&] {
-    for (const Product& product : products) product.run(yardstick);
+  for (const ProductShape& shape : shapes)
+    flops += products.emplace_back(shape, options.yardstick_precision(), device).flops();
+  const auto one_block = [&](const kernels::Backend& blas) {
+    for (const Product& product : products) product.run(blas);
   };
-  const auto ms = median_ms({step, one_block}, options.seconds);
+  const auto ms =
+      median_ms({{[&] { take_steps(repeats); }, repeats}, on_yardstick(options, one_block)}, options.seconds);
   return {settings.optimizer, ms[0], ms[1] * config.layers, flops * config.layers};
 }
 

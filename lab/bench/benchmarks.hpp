@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "lab/bench/yardstick.hpp"
 #include "models/transformer.hpp"
 #include "optim/recipes.hpp"
 
@@ -15,13 +16,19 @@ struct BenchOptions {
   DType precision;
   /// For each timing, roughly.
   double seconds;
+  Yardstick yardstick;
+
+  DType yardstick_precision() const { return yardstick.has_bf16 ? precision : DType::f32; }
 };
 
 struct Timing {
   std::string name;
+  /// Without a yardstick, its figures are NaN.
   double ms, yardstick_ms;
   /// Of the usual dense algorithm.
   double flops;
+  /// Relative distances in the Frobenius norm, under their keys in JSON.
+  std::vector<std::pair<std::string, double>> errors;
 };
 
 /// Which of a linear layer's three products.
@@ -41,15 +48,12 @@ struct ProductShape {
 std::vector<ProductShape> block_products(Index tokens, Index width);
 
 /// Operands are stored in the precision, and so is c unless it is a weight's gradient. Packing is timed.
+/// Where the yardstick has the same precision, `difference` is the distance between the two results.
 Timing time_gemm(const ProductShape& shape, const BenchOptions& options);
 
-struct PolarTiming : Timing {
-  /// ‖result − UVᵀ‖_F/‖UVᵀ‖_F of the first matrix, against an f64 SVD. Most of it is the iteration's own.
-  double error, yardstick_error;
-};
-
-/// Newton-Schulz on Gaussian f32 matrices of [count, rows, cols].
-PolarTiming time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options);
+/// Newton-Schulz on Gaussian f32 matrices of [count, rows, cols]. `error` and `yardstick_error` are the first
+/// matrix's distances from the polar factor of an f64 SVD, most of which is the iteration's own.
+Timing time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options);
 
 /// A whole training step. Its yardstick and its FLOPs are the blocks' linear layers alone.
 Timing time_step(const TransformerConfig& config, Index sequences, const optim::Settings& settings,

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cmath>
 
 #include "core/parallel.hpp"
+#include "kernels/flow.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -17,32 +19,56 @@ double seconds_of(const std::function<void()>& work) {
 
 }  // namespace
 
-std::vector<double> median_ms(const std::vector<std::function<void()>>& contenders, double seconds) {
+Index repeats_for(Device device, const std::function<void()>& work) {
+  constexpr double seconds_between_waits = 0.01, most_repeats = 100;
+  if (device == Device::cpu) return 1;
+  work();  // The first call loads kernels and fills the pool.
+  return static_cast<Index>(std::clamp(seconds_between_waits / seconds_of(work), 1.0, most_repeats));
+}
+
+Contender contender_of(Device device, const std::function<void()>& work) {
+  const Index repeats = repeats_for(device, [&] {
+    work();
+    kernels::finish(device);
+  });
+  const auto graph = kernels::captured(device, [=] {
+    for (Index i = 0; i < repeats; ++i) work();
+  });
+  const auto run = [=] {
+    graph();
+    kernels::finish(device);
+  };
+  return {run, repeats};
+}
+
+std::vector<double> median_ms(const std::vector<Contender>& contenders, double seconds) {
   constexpr int turns = 3;
   std::vector<std::vector<double>> times(contenders.size());
   for (int turn = 0; turn < turns; ++turn) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
-      double spent = seconds_of(contenders[i]);
+      if (!contenders[i].run) continue;
+      double spent = seconds_of(contenders[i].run);
       do {
-        spent += times[i].emplace_back(seconds_of(contenders[i]));
+        spent += times[i].emplace_back(seconds_of(contenders[i].run));
       } while (spent < seconds / (turns * contenders.size()));
     }
   }
   std::vector<double> medians;
-  for (std::vector<double>& samples : times) {
-    std::ranges::sort(samples);
-    medians.push_back(1e3 * samples[samples.size() / 2]);
+  for (std::size_t i = 0; i < contenders.size(); ++i) {
+    std::ranges::sort(times[i]);
+    medians.push_back(times[i].empty() ? NAN : 1e3 * times[i][times[i].size() / 2] / contenders[i].repeats);
   }
   return medians;
 }
 
 double ceiling_gflops(const kernels::Backend& backend, DType precision) {
+  if (backend.device != Device::cpu) return NAN;
   std::atomic<double> flops;
   const auto spin = [&] {
     flops = 0;
     parallel_for(16 * Index{thread_count()}, [&](Index) { flops += backend.spin_multipliers(precision); });
   };
-  const double ms = median_ms({spin}, 0.2).front();
+  const double ms = median_ms({{spin}}, 0.2).front();
   return flops / ms / 1e6;
 }
 

@@ -1,13 +1,14 @@
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "lab/bench/benchmarks.hpp"
-#include "lab/bench/blas.hpp"
 #include "lab/bench/timing.hpp"
 #include "lab/cli/commands.hpp"
 #include "lab/support/terminal.hpp"
 #include "lab/support/values.hpp"
+#include "lab/tools/verify_device.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -42,7 +43,7 @@ void refuse_others(const Arguments& arguments, std::initializer_list<std::string
 /// Timings, as rows of a table and as JSON.
 class Results {
  public:
-  explicit Results(const BenchOptions& options) : options_(options) {}
+  explicit Results(BenchOptions options) : options_(std::move(options)) {}
 
   void add(const Timing& timing) {
     table_.push_back(row_of(timing));
@@ -50,39 +51,44 @@ class Results {
     total_.ms += timing.ms;
     total_.yardstick_ms += timing.yardstick_ms;
     total_.flops += timing.flops;
-  }
-
-  void add(const PolarTiming& timing) {
-    add(static_cast<const Timing&>(timing));
-    if (cases_.size() == 1) table_[0].insert(table_[0].end(), {"error", "yardstick error"});
-    for (const double error : {timing.error, timing.yardstick_error}) {
-      table_.back().push_back(fmt::format("{:.4f}", error));
+    for (auto [key, error] : timing.errors) {
+      cases_.back().add(key, error);
+      table_.back().push_back(cell(error, 4));
+      std::ranges::replace(key, '_', ' ');
+      if (cases_.size() == 1) table_[0].push_back(key);
     }
-    cases_.back().add("error", timing.error).add("yardstick_error", timing.yardstick_error);
   }
 
   Outcome outcome(std::string_view remark) const {
     const kernels::Backend& backend = kernels::on(options_.device);
+    const Yardstick& yardstick = options_.yardstick;
     const double ceiling = ceiling_gflops(backend, options_.precision);
+    const std::string hardware =
+        backend.queue != nullptr ? backend.queue->name()
+                                 : fmt::format("{} threads, ceiling {:.0f} GFLOP/s", thread_count(), ceiling);
+    const std::string rival = yardstick.backend != nullptr
+                                  ? fmt::format("{} on ", name_of(options_.yardstick_precision()))
+                                  : "none: ";
     Table table = table_;
     if (cases_.size() > 1) table.emplace_back(row_of(total_)).resize(table[0].size());
-    return {json_of(total_)
-                .add("backend", backend.name)
-                .add("precision", name_of(options_.precision))
-                .add("threads", thread_count())
-                .add("ceiling_gflops", ceiling)
-                .add("yardstick", describe_openblas())
-                .add("cases", cases_),
-            fmt::format("{} on {}, {} threads, ceiling {:.0f} GFLOP/s\nyardstick: f32 on {}\n\n{}{}",
-                        name_of(options_.precision), backend.name, thread_count(), ceiling, describe_openblas(),
-                        format_table(table), remark)};
+    JsonObject json =
+        json_of(total_).add("backend", backend.name).add("precision", name_of(options_.precision));
+    if (backend.queue != nullptr) json.add("gpu", hardware);
+    json.add("threads", thread_count()).add("ceiling_gflops", ceiling).add("yardstick", yardstick.description);
+    return {json.add("cases", cases_),
+            fmt::format("{} on {}, {}\nyardstick: {}{}\n\n{}{}", name_of(options_.precision), backend.name,
+                        hardware, rival, yardstick.description, format_table(table), remark)};
   }
 
  private:
-  static std::vector<std::string> row_of(const Timing& timing) {
-    return {timing.name, fmt::format("{:.3f}", timing.ms),
-            fmt::format("{:.0f}", timing.flops / timing.ms / 1e6), fmt::format("{:.3f}", timing.yardstick_ms),
-            fmt::format("{:.2f}", timing.yardstick_ms / timing.ms)};
+  static std::string cell(double figure, int decimals) {
+    return std::isnan(figure) ? "-" : fmt::format("{:.{}f}", figure, decimals);
+  }
+
+  std::vector<std::string> row_of(const Timing& timing) const {
+    const int decimals = options_.device == Device::cpu ? 3 : 4;
+    return {timing.name, cell(timing.ms, decimals), cell(timing.flops / timing.ms / 1e6, 0),
+            cell(timing.yardstick_ms, decimals), cell(timing.yardstick_ms / timing.ms, 2)};
   }
 
   static JsonObject json_of(const Timing& timing) {
@@ -147,7 +153,8 @@ Outcome bench_step(const Arguments& arguments, const BenchOptions& options) {
 }
 
 Outcome run_bench(const Arguments& arguments) {
-  const BenchOptions options{arguments.device(), arguments.precision(), arguments.number("seconds")};
+  const BenchOptions options{verified(arguments.device()), arguments.precision(), arguments.number("seconds"),
+                             yardstick_on(arguments.device())};
   require(options.seconds >= 0 && options.seconds <= 3600, "seconds must be from 0 to 3600, got {}",
           options.seconds);
   const int what = parse_choice("the benchmark", arguments.text("WHAT"), "polar|gemm|step");

@@ -9,8 +9,7 @@
 #include "core/types.hpp"
 #include "lab/support/json.hpp"
 
-// A subcommand is data: its options and a function. To add one, declare it in commands.hpp and list it in
-// main.cpp.
+// A subcommand is data: its options and a function. To add one, declare and list it in commands.hpp.
 
 namespace gyre::lab {
 

@@ -19,4 +19,9 @@ Command polar_command();
 Command parity_command();
 Command bench_command();
 
+inline std::vector<Command> all_commands() {
+  return {demo_command(),  train_command(),  eval_command(),   sample_command(), inspect_command(),
+          polar_command(), report_command(), parity_command(), bench_command()};
+}
+
 }  // namespace gyre::lab

@@ -28,13 +28,27 @@ Table table_of(const std::vector<Finding>& findings, const std::vector<const ker
   return table;
 }
 
+/// A GPU joins whenever there is one. Returns why there is none, or else nothing.
+std::string add_gpu(std::vector<const kernels::Backend*>& backends) {
+  try {
+    backends.push_back(&kernels::on(Device::cuda));
+    return {};
+  } catch (const InputError& missing) {
+    return missing.what();
+  }
+}
+
 Outcome run_parity(const Arguments& arguments) {
   std::vector<DType> precisions{DType::f32, DType::bf16};
   if (arguments.text("precision") != "auto") precisions = {arguments.precision()};
   const Index steps = arguments.integer("steps", 1, 20);
   std::vector<kernels::parity::Case> cases = kernels::parity::all_cases();
   std::erase_if(cases, [&](const auto& each) { return std::ranges::count(precisions, each.precision) == 0; });
-  const std::vector<const kernels::Backend*> backends = kernels::cpu_backends();
+  std::vector<const kernels::Backend*> backends = kernels::cpu_backends();
+  if (arguments.device() == Device::cuda) backends = {&kernels::on(Device::cpu)};
+  const bool only_cpu = arguments.has("device") && arguments.device() == Device::cpu;
+  const std::string left_out = only_cpu ? "" : add_gpu(backends);
+  if (!left_out.empty()) tell("no GPU is checked: " + left_out);
 
   std::vector<Finding> findings = kernels::parity::compare(cases, backends);
   std::ranges::move(compare_training(backends, precisions, steps), std::back_inserter(findings));

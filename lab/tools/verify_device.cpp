@@ -23,8 +23,6 @@ std::vector<parity::Case> sample_of_cases() {
   return sample;
 }
 
-}  // namespace
-
 void require_parity(const kernels::Backend& backend) {
   const auto require_passed = [&](const std::vector<parity::Finding>& findings) {
     for (const parity::Finding& finding : findings) {
@@ -43,11 +41,14 @@ void require_parity(const kernels::Backend& backend) {
   release_idle_memory();
 }
 
+}  // namespace
+
 Device verified(Device device) {
-  static bool has_passed = false;
-  if (device == Device::cuda && !has_passed) {
-    require_parity(kernels::on(device));
-    has_passed = true;
+  static const kernels::Backend* passed = nullptr;
+  const kernels::Backend& backend = kernels::on(device);
+  if (device == Device::cuda && &backend != passed) {
+    require_parity(backend);
+    passed = &backend;
   }
   return device;
 }

@@ -11,10 +11,12 @@
 
 namespace gyre::test {
 
-/// Skips where there is no GPU.
+/// For a fixture's SetUp.
+void skip_without_gpu();
+
 class Cuda : public testing::Test {
  protected:
-  void SetUp() override;
+  void SetUp() override { skip_without_gpu(); }
 };
 
 /// Runs `body` on each kind of card that the twin plays, each with another order of warps. A GPU runs it once.

@@ -4,7 +4,7 @@
 
 namespace gyre::test {
 
-void Cuda::SetUp() {
+void skip_without_gpu() {
   try {
     kernels::cuda::properties();
   } catch (const Error& missing) {

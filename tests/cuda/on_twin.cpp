@@ -16,7 +16,7 @@ void with_each(const std::vector<twin::Settings>& all, const std::function<void(
 
 }  // namespace
 
-void Cuda::SetUp() {}
+void skip_without_gpu() {}
 
 void on_each_card(const std::function<void()>& body) {
   // With few multiprocessors, small cases reach the paths in which a block takes many tiles.

@@ -72,6 +72,18 @@ TEST_F(CommandLine, ExplainsItself) {
   for (const Setting& setting : settings_table(settings)) EXPECT_THAT(help, HasSubstr(setting.name));
 }
 
+TEST_F(CommandLine, WithoutAGpuCudaSaysWhatIsMissing) {
+  const std::string hidden = "export CUDA_VISIBLE_DEVICES=";
+  output_of(tiny_run + "--out run");
+  write_file("on-gpu.toml", "device = 'cuda'");
+  for (const std::string& arguments : std::vector<std::string>{
+           tiny_run + "--out new --device cuda", tiny_run + "--out new --config on-gpu.toml",
+           "eval run --data text --device cuda", "parity --device cuda", "bench step --device cuda"}) {
+    expect_refusal(arguments, "device cuda is not available: ", hidden);
+  }
+  EXPECT_FALSE(exists(Path("new")));
+}
+
 TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
   write_file("empty", "");
   write_file("short", "too few");

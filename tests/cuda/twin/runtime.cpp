@@ -137,7 +137,7 @@ Index free_bytes() {
 void copy_to_gpu(void* target, const void* source, Index bytes) { twin::copy(target, source, bytes, target); }
 void copy_to_host(void* target, const void* source, Index bytes) { twin::copy(target, source, bytes, source); }
 
-void* native_stream() { throw Error("no library can run on the twin"); }
+void* native_stream() { return nullptr; }
 
 void synchronize() {}
 
