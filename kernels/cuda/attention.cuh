@@ -116,7 +116,7 @@ template <class Tiles, int rows, class Visit>
 __device__ __forceinline__ void for_each_chunk(const Visit& visit) {
   constexpr int height = Tiles::threads / Tiles::chunks;
   static_assert(rows % height == 0);
-#pragma unroll
+#pragma unroll 4
   for (int row = 0; row < rows; row += height) {
     visit(row + thread_index() / Tiles::chunks, thread_index() % Tiles::chunks * Tiles::chunk);
   }

@@ -14,7 +14,7 @@ enum class Owns : std::uint8_t { queries, keys };
 template <class T, int width, Owns owns>
 using BackwardTiling = std::conditional_t<std::is_same_v<T, float>,
                                           Tiling<T, width, width == 128 ? 2 : 4, 1, width == 128 ? 16 : 32>,
-                                          Tiling<T, width, 4, 1, width == 128 ? 32 : 64>>;
+                                          Tiling<T, width, 4, width == 64 ? 2 : 1, width == 128 || (width == 64 && owns == Owns::keys) ? 32 : 64>>;
 
 /// Of one query.
 struct alignas(8) Figures {
