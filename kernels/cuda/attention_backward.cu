@@ -12,9 +12,9 @@ enum class Owns : std::uint8_t { queries, keys };
 
 // As large as fits 255 registers, and the 99 KB of shared memory that every card has.
 template <class T, int width, Owns owns>
-using BackwardTiling = std::conditional_t<std::is_same_v<T, float>,
-                                          Tiling<T, width, width == 128 ? 2 : 4, 1, width == 128 ? 16 : 32>,
-                                          Tiling<T, width, 4, width == 64 ? 2 : 1, width == 128 || (width == 64 && owns == Owns::keys) ? 32 : 64>>;
+using BackwardTiling = std::conditional_t<
+    std::is_same_v<T, float>, Tiling<T, width, width == 128 ? 2 : 4, 1, width == 128 ? 16 : 32>,
+    Tiling<T, width, 4, width == 64 ? 2 : 1, width == 128 || (width == 64 && owns == Owns::keys) ? 32 : 64>>;
 
 /// Of one query.
 struct alignas(8) Figures {
@@ -172,6 +172,8 @@ void attention_backward(const AttentionBackward& op) {
     const auto pass = [&]<Owns owns>(const Side& own, const Side& other, const View& gradient,
                                      const View& extra) {
       using Tiles = BackwardTiling<T, width, owns>;
+      static_assert(BackwardTiling<T, width, Owns::queries>::rows % Tiles::step == 0,
+                    "figures are read a step at a time");
       launch<attention_backward_kernel<Tiles, owns>, Tiles::threads, 2>(
           {{blocks_for(in, Tiles::rows)}, Tiles::threads, Buffers<Tiles>::bytes},
           AttentionBackwardParams{own,

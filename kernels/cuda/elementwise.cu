@@ -35,11 +35,20 @@ __device__ __forceinline__ Floats<n> mapped(const MapParams& p, const Floats<n>&
   return {};
 }
 
+/// An operand that repeats one element along its rows is read once, so it does not cost the others their quads.
+template <int n>
+__device__ __forceinline__ Fetched<n> fetch_or_repeat(const View& view, Index matrix, Index row, Index col) {
+  if (n == 1 || view.data == nullptr || view.col_stride != 0) return Row<n>(view, row, matrix).fetch(col);
+  const float value = load(view, offset_of(view, matrix, row));
+  return {std::bit_cast<Pack<std::uint32_t, n>>(each<n>([&](int) { return value; })), DType::f32};
+}
+
 template <int n>
 __device__ void map_kernel(const MapParams& p) {
   p.grid.for_each<n>([&](Index matrix, Index row, Index col) {
     const Row<n> out(p.out, row, matrix);
-    const Fetched<n> a = Row<n>(p.a, row, matrix).fetch(col), b = Row<n>(p.b, row, matrix).fetch(col);
+    const Fetched<n> a = fetch_or_repeat<n>(p.a, matrix, row, col),
+                     b = fetch_or_repeat<n>(p.b, matrix, row, col);
     const Fetched<n> old = p.accumulate ? out.fetch(col) : Fetched<n>{};
     const Floats<n> result = mapped(p, a.values(), b.values());
     out.write(col, p.accumulate ? result + old.values() : result);
@@ -108,7 +117,7 @@ void map(const Map& op) {
   lengthen_rows({&out, &a, &b});
   // To transpose, a block takes 16×16 elements, which are whole sectors either way.
   const bool transposes = out.rows > 1 && ((a && a.col_stride > 1) || (b && b.col_stride > 1));
-  with_pack_size({out, a, b}, [&]<int n>() {
+  with_pack_size({out, a.col_stride == 0 ? View{} : a, b.col_stride == 0 ? View{} : b}, [&]<int n>() {
     const PackGrid grid(out, n, transposes ? 16 : PackGrid::threads);
     launch_over<map_kernel<n>>(MapParams{grid, op.op, out, a, b, op.accumulate, op.alpha, op.beta});
   });

@@ -32,9 +32,11 @@ constexpr std::array<Extent, 9> extents{{{1, 0, 5},
 struct Choices {
   Random random;
   DType precision;
+  bool plain_rows = false;
 
   DType dtype(Index draw) const { return random.below(3, draw) == 0 ? DType::f32 : precision; }
   Layout layout(Index draw) const {
+    if (plain_rows) return Layout::padded_rows;
     return static_cast<Layout>(random.below(3, random.below(2, 9) == 0 ? 8 : draw));
   }
   std::uint64_t broadcast(Index draw) const { return random.below(2, draw) == 0 ? 0 : random.bits(draw + 20); }
@@ -111,6 +113,24 @@ void add_elementwise_cases(std::vector<Case>& cases) {
       cases.push_back(dropout_case(size, precision));
       cases.push_back(adam_case(size, precision == DType::f32 ? 1 : 40));
     }
+  }
+}
+
+void add_gpu_elementwise_cases(std::vector<Case>& cases) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    const auto choices = [&] { return Choices{Random(cases.size()), precision, true}; };
+    for (int op = 0; op <= static_cast<int>(MapOp::relu_backward); ++op) {
+      cases.push_back(map_case(static_cast<MapOp>(op), {2, 19, 36}, choices()));
+    }
+    for (std::uint64_t axes = 1; axes < 8; ++axes) {
+      const auto op = static_cast<ReduceOp>((axes + (precision == DType::f32 ? 0 : 2)) % 4);
+      cases.push_back(reduce_case(op, {3, 19, 36}, axes, choices()));
+      // Totals that span several blocks: down the rows, and along them.
+      if ((axes & 1U) != 0) cases.push_back(reduce_case(op, {2, 530, 36}, axes, choices()));
+      if ((axes & 6U) == 2) cases.push_back(reduce_case(op, {1, 2, 17'004}, axes, choices()));
+    }
+    cases.push_back(dropout_case(2052, precision));
+    cases.push_back(adam_case(2052, 3));
   }
 }
 

@@ -143,4 +143,22 @@ void add_layer_cases(std::vector<Case>& cases) {
   add_attention_cases(cases, {1, 2, 16, 50, 50, 8}, DType::f32, true);
 }
 
+void add_gpu_layer_cases(std::vector<Case>& cases) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    for (const auto& [rows, width] : {std::pair{70, 128}, {3, 8204}})
+      add_row_cases(cases, rows, width, dtype, DType::f32);
+    for (const AttentionSizes& size : {AttentionSizes{2, 2, 32, 128},
+                                       {1, 2, 64, 150},
+                                       {1, 1, 128, 140},
+                                       {1, 1, 24, 270},
+                                       {1, 2, 64, 270, 3},
+                                       {1, 1, 88, 200, 130}}) {
+      add_attention_cases(cases, size, dtype, true);
+    }
+    add_attention_cases(cases, {1, 1, 127, 70}, dtype, false);
+  }
+  add_row_cases(cases, 2100, 4, DType::f32, DType::f32);
+  add_attention_cases(cases, {1, 1, 16, 140, 140, 8}, DType::f32, false);
+}
+
 }  // namespace gyre::kernels::parity

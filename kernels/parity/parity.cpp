@@ -33,6 +33,13 @@ Finding& finding_for(std::vector<Finding>& findings, const Case& kernel_case, co
 
 }  // namespace
 
+std::vector<Case> gpu_cases() {
+  std::vector<Case> cases;
+  add_gpu_elementwise_cases(cases);
+  add_gpu_layer_cases(cases);
+  return cases;
+}
+
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
   add_gemm_cases(cases);

@@ -28,6 +28,9 @@ std::vector<Case> all_cases();
 std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend,
                                     Alignment alignment = Alignment::odd);
 
+/// More cases for a GPU, which reach the paths that only whole quads, wide heads and long rows take.
+std::vector<Case> gpu_cases();
+
 /// How a backend did on one kernel in one precision: the case that came nearest to its tolerance.
 struct Finding {
   std::string backend, kernel;
@@ -46,6 +49,8 @@ std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<c
 void add_gemm_cases(std::vector<Case>& cases);
 void add_elementwise_cases(std::vector<Case>& cases);
 void add_layer_cases(std::vector<Case>& cases);
+void add_gpu_elementwise_cases(std::vector<Case>& cases);
+void add_gpu_layer_cases(std::vector<Case>& cases);
 
 /// For a result of a few f32 operations, stored in this dtype: rounding to bf16 may tip either way.
 inline double storage_tolerance(DType dtype) { return dtype == DType::bf16 ? 0x1p-7 : 2e-6; }

@@ -36,3 +36,28 @@ elseif(CUDAToolkit_FOUND)
   add_library(gyre_cuda_left_out OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/runtime.cpp on_gpu.cpp)
   target_link_libraries(gyre_cuda_left_out PRIVATE gyre_core CUDA::toolkit)
 endif()
+
+# The checks of the twin itself, and of the machine code.
+set(attention ${PROJECT_SOURCE_DIR}/kernels/cuda/attention.cu)
+add_custom_command(OUTPUT planted_bug.cu DEPENDS ${attention} planted_bug.cmake
+                   COMMAND ${CMAKE_COMMAND} -DSOURCE=${attention} -DCOPY=planted_bug.cu
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/planted_bug.cmake)
+add_library(gyre_cuda_twin_checks OBJECT twin_test.cu ${CMAKE_CURRENT_BINARY_DIR}/planted_bug.cu)
+gyre_compile_over_twin(gyre_cuda_twin_checks)
+target_compile_options(gyre_cuda_twin_checks PRIVATE -O0)
+target_link_libraries(gyre_cuda_twin_checks PRIVATE GTest::gmock)
+target_link_libraries(test_cuda_twin PRIVATE gyre_cuda_twin_checks)
+
+gyre_add_tests(cuda_layouts SOURCES cute_test.cpp)
+find_path(GYRE_CUTE cute/tensor.hpp)
+if(GYRE_CUTE AND CUDAToolkit_FOUND)
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+  target_include_directories(test_cuda_layouts SYSTEM PRIVATE ${GYRE_CUTE} ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
+  target_compile_definitions(test_cuda_layouts PRIVATE GYRE_HAS_CUTE)
+endif()
+target_include_directories(test_cuda_layouts PRIVATE ${PROJECT_SOURCE_DIR})
+
+if(GYRE_HAS_CUDA)
+  find_program(GYRE_CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR})
+  gyre_add_script_test(cuda.HotKernelsHaveTheirInstructions sass_test.sh $<TARGET_FILE:gyre_kernels> ${GYRE_CUOBJDUMP})
+endif()

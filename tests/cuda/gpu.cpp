@@ -4,8 +4,7 @@ namespace gyre::test {
 
 namespace parity = kernels::parity;
 
-std::vector<parity::Case> cases_of(std::string_view kernel) {
-  std::vector<parity::Case> cases = parity::all_cases();
+std::vector<parity::Case> cases_of(std::string_view kernel, std::vector<parity::Case> cases) {
   std::erase_if(cases, [&](const parity::Case& kernel_case) { return kernel_case.kernel != kernel; });
   return cases;
 }

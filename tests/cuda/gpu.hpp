@@ -25,7 +25,8 @@ void on_each_card(const std::function<void()>& body);
 /// Runs `body` in each order of warps, on one card. A GPU runs it as often, in whatever order it likes.
 void in_each_order(const std::function<void()>& body);
 
-std::vector<kernels::parity::Case> cases_of(std::string_view kernel);
+std::vector<kernels::parity::Case> cases_of(
+    std::string_view kernel, std::vector<kernels::parity::Case> cases = kernels::parity::all_cases());
 
 /// Compares the CUDA backend with the reference.
 void expect_parity(const std::vector<kernels::parity::Case>& cases);
