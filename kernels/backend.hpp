@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/tensor.hpp"
+#include "kernels/fused_step.hpp"
 #include "kernels/kernels.hpp"
 
 namespace gyre::kernels {
@@ -38,6 +39,9 @@ struct Backend {
   double (*spin_multipliers)(DType precision);
   /// Null if kernels run as they are called. See flow.hpp.
   const Queue* queue = nullptr;
+  /// Whether it takes an optimizer's step in one piece, and the kernel for a list of those. Both may be null.
+  bool (*fuses)(const FusedStep&) = nullptr;
+  void (*fused_steps)(std::span<const FusedStep>) = nullptr;
 };
 
 /// Plain loops in double precision: the oracle for all the others.

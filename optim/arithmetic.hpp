@@ -74,11 +74,25 @@ struct AdamOptions {
   float epsilon = 1e-8F;
 };
 
+/// Adam's kernel, but for its gradient and its result.
+inline kernels::Adam adam_averages(const Tensor& mean, const Tensor& square, const AdamOptions& options,
+                                   Index step) {
+  return {.mean = mean.data<float>(),
+          .square = square.data<float>(),
+          .size = mean.size(),
+          .beta1 = options.beta1,
+          .beta2 = options.beta2,
+          .epsilon = options.epsilon,
+          .step = step};
+}
+
 /// Moves the averages of the gradient and of its square, and gives out = m̂/(√v̂ + ε).
 inline void adam_direction(const Tensor& out, const Tensor& mean, const Tensor& square, const Tensor& gradient,
                            const AdamOptions& options, Index step) {
-  kernels::on(out).adam({out.data(), mean.data(), square.data(), gradient.data(), out.size(), options.beta1,
-                         options.beta2, options.epsilon, step});
+  kernels::Adam adam = adam_averages(mean, square, options, step);
+  adam.direction = out.data<float>();
+  adam.gradient = gradient.data<float>();
+  kernels::on(out).adam(adam);
 }
 
 }  // namespace gyre::optim

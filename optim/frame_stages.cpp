@@ -31,7 +31,27 @@ kernels::View wide(const Tensor& matrices) { return kernels::as_matrices(matrice
 
 void compose(const Slot& slot) { multiply(slot.weight, slot["frame.basis"], slot["frame.scales"]); }
 
+DType tangent_precision(const Update& update) {
+  return update.rate <= highest_bf16_rate ? update.precision : DType::f32;
+}
+
+float turn_of(const Update& update) { return std::min(update.rate * update.scale, highest_rate); }
+
+/// How often a long step takes two rounds before its last two. From X/‖X‖_F no singular value is above 1, and
+/// `least` follows a bound on the smallest up to it.
+int long_rounds(const Slot& slot, float turn, double peak) {
+  if (turn * peak <= short_step) return 0;
+  int rounds = 0;
+  for (double least = 0.5 / (std::sqrt(wide(slot.weight).rows) * (1 + 2 * peak * turn)); least < 0.99;
+       ++rounds) {
+    least = apply_steps(two_rounds, least);
+  }
+  return rounds;
+}
+
 }  // namespace
+
+using kernels::FusedStep;
 
 Stage split_frame(const ScaleOptions& options) {
   const auto start = [](Slot& slot) {
@@ -50,7 +70,11 @@ Stage split_frame(const ScaleOptions& options) {
     dot(update.scale_gradient, gradient, slot["frame.basis"]);
     multiply(update.direction, gradient, slot["frame.scales"]);
   };
-  return {.name = "frame", .start = start, .project = project, .apply = apply};
+  const auto describe = [](const Slot& slot, Update&, FusedStep& step) {
+    step.frame.basis = slot["frame.basis"].data<float>();
+    step.frame.scales = slot["frame.scales"].data<float>();
+  };
+  return {.name = "frame", .start = start, .project = project, .apply = apply, .describe = describe};
 }
 
 Stage tangent() {
@@ -59,7 +83,7 @@ Stage tangent() {
     const kernels::View d = wide(direction), q = wide(slot["frame.basis"]);
     const Tensor squares = direction.empty_like({2, q.count, q.rows, q.rows}, DType::f32);
     const kernels::View overlap = kernels::as_matrices(squares[0]), stretch = kernels::as_matrices(squares[1]);
-    const DType precision = update.rate <= highest_bf16_rate ? update.precision : DType::f32;
+    const DType precision = tangent_precision(update);
 
     const kernels::Backend& backend = kernels::on(direction);
     backend.gemm({.c = overlap, .a = d, .b = q.transposed(), .precision = precision});
@@ -71,25 +95,27 @@ Stage tangent() {
                   .alpha = -0.5F,
                   .addend = d});
   };
-  return {.name = "tangent", .apply = apply, .products = 2};
+  const auto describe = [](const Slot&, Update& update, FusedStep& step) {
+    step.frame.tangent_precision = tangent_precision(update);
+  };
+  return {.name = "tangent", .apply = apply, .products = 2, .describe = describe};
 }
 
 Stage retract(double peak) {
   const auto apply = [=](Slot& slot, Update& update) {
     const Tensor& basis = slot["frame.basis"];
-    const float rate = std::min(update.rate * update.scale, highest_rate);
-    combine(basis, 1, basis, -rate, update.direction);
-    if (rate * peak > short_step) {
-      // From X/‖X‖_F no singular value is above 1, and `least` follows a bound on the smallest up to it.
-      double least = 0.5 / (std::sqrt(wide(basis).rows) * (1 + 2 * peak * rate));
-      for (bool normalize = true; least < 0.99; normalize = false) {
-        iterate(basis, basis, two_rounds, DType::f32, normalize);
-        least = apply_steps(two_rounds, least);
-      }
-    }
+    combine(basis, 1, basis, -turn_of(update), update.direction);
+    const int rounds = long_rounds(slot, turn_of(update), peak);
+    for (int round = 0; round < rounds; ++round)
+      iterate(basis, basis, two_rounds, DType::f32, /*normalize=*/round == 0);
     iterate(basis, basis, two_rounds, DType::f32, /*normalize=*/false);
   };
-  return {.name = "retract", .apply = apply, .products = 3};
+  const auto describe = [=](const Slot& slot, Update& update, FusedStep& step) {
+    step.frame.turn = turn_of(update);
+    step.frame.retraction = two_rounds;
+    step.frame.long_rounds = long_rounds(slot, turn_of(update), peak);
+  };
+  return {.name = "retract", .apply = apply, .products = 3, .describe = describe};
 }
 
 Stage step_scales(const ScaleOptions& options) {
@@ -106,11 +132,20 @@ Stage step_scales(const ScaleOptions& options) {
     combine(scales, 1 - rate * options.decay, scales, -rate, direction);
     clamp(scales, options.floor, options.cap);
   };
-  return {.name = "scales", .start = start, .apply = apply};
+  const auto describe = [=](const Slot& slot, Update& update, FusedStep& step) {
+    step.adam = adam_averages(slot["scales.mean"], slot["scales.square"], options.adam, update.step);
+    step.rate = options.rate * update.schedule_factor;
+    step.keep = 1 - step.rate * options.decay;
+    step.frame.floor = options.floor;
+    step.frame.cap = options.cap;
+  };
+  return {.name = "scales", .start = start, .apply = apply, .describe = describe};
 }
 
 Stage compose_frame() {
-  return {.name = "compose", .apply = [](Slot& slot, Update&) { compose(slot); }};
+  return {.name = "compose",
+          .apply = [](Slot& slot, Update&) { compose(slot); },
+          .describe = [](const Slot&, Update&, FusedStep&) {}};
 }
 
 }  // namespace gyre::optim::stages

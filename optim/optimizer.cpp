@@ -6,6 +6,7 @@
 #include "core/device.hpp"
 #include "core/error.hpp"
 #include "optim/arithmetic.hpp"
+#include "optim/fusion.hpp"
 
 namespace gyre::optim {
 namespace {
@@ -115,16 +116,43 @@ Tensor Optimizer::clipped(const Tensor& gradient) const {
   return result;
 }
 
+Update Optimizer::update_of(const Member& member, float schedule_factor) const {
+  return {.gradient = member.parameter.gradient.reshape(member.slot.weight.shape()),
+          .rate = recipe_of(member.parameter.role).rate * schedule_factor,
+          .schedule_factor = schedule_factor,
+          .step = steps_taken_ + 1,
+          .precision = options_.precision};
+}
+
 void Optimizer::step_member(Member& member, float schedule_factor) const {
-  const Recipe& recipe = recipe_of(member.parameter.role);
-  const Tensor gradient = clipped(member.parameter.gradient.reshape(member.slot.weight.shape()));
-  Update update{.gradient = gradient,
-                .direction = gradient,
-                .rate = recipe.rate * schedule_factor,
-                .schedule_factor = schedule_factor,
-                .step = steps_taken_ + 1,
-                .precision = options_.precision};
-  for (const Stage& stage : recipe.stages) stage.apply(member.slot, update);
+  Update update = update_of(member, schedule_factor);
+  update.direction = update.gradient = clipped(update.gradient);
+  for (const Stage& stage : recipe_of(member.parameter.role).stages) stage.apply(member.slot, update);
+}
+
+std::optional<kernels::FusedStep> Optimizer::fused_step(const Member& member, float schedule_factor) const {
+  const auto fuses = kernels::on(device_).fuses;
+  if (fuses == nullptr) return std::nullopt;
+  auto step = fused_form(recipe_of(member.parameter.role), member.slot, update_of(member, schedule_factor));
+  if (!step || !fuses(*step)) return std::nullopt;
+  if (options_.clip > 0) step->gradient_factor = &verdict()->clip_factor;
+  return step;
+}
+
+void Optimizer::step_members(float schedule_factor) {
+  std::vector<kernels::FusedStep> fused;
+  std::vector<Member*> staged;
+  std::vector<double> costs;
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (const auto step = fused_step(members_[i], schedule_factor)) {
+      fused.push_back(*step);
+    } else {
+      staged.push_back(&members_[i]);
+      costs.push_back(costs_[i]);
+    }
+  }
+  if (!fused.empty()) kernels::on(device_).fused_steps(fused);
+  kernels::side_by_side(device_, costs, [&](Index i) { step_member(*staged[i], schedule_factor); });
 }
 
 void Optimizer::step(float schedule_factor) {
@@ -143,9 +171,7 @@ void Optimizer::queue_step(float schedule_factor, const Tensor& losses) {
                          [](const Member& member) { return kernels::as_flat(member.parameter.gradient); });
   kernels::check_step(device_,
                       {verdict(), gradients, kernels::as_flat(losses), options_.clip, steps_taken_ + 1});
-  kernels::unless(device_, &verdict()->halted, [&] {
-    kernels::side_by_side(device_, costs_, [&](Index i) { step_member(members_[i], schedule_factor); });
-  });
+  kernels::unless(device_, &verdict()->halted, [&] { step_members(schedule_factor); });
   ++steps_taken_;
 }
 

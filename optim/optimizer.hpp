@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,7 +62,11 @@ class Optimizer {
 
   kernels::Verdict* verdict() const { return reinterpret_cast<kernels::Verdict*>(verdict_.address()); }
   Tensor clipped(const Tensor& gradient) const;
+  Update update_of(const Member& member, float schedule_factor) const;
   void step_member(Member& member, float schedule_factor) const;
+  /// The member's step in one piece, if its recipe has that form and the backend takes it.
+  std::optional<kernels::FusedStep> fused_step(const Member& member, float schedule_factor) const;
+  void step_members(float schedule_factor);
 
   Routes routes_;
   OptimizerOptions options_;

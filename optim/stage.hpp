@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/tensor.hpp"
+#include "kernels/fused_step.hpp"
 
 namespace gyre::optim {
 
@@ -55,6 +56,9 @@ struct Stage {
   std::function<void(Slot&, Update&)> apply;
   /// About how many matrix products `apply` runs. Threads share out the parameters by this.
   int products = 0;
+  /// Writes what `apply` would do into a fused step (fusion.hpp). Optional: a recipe with a stage that lacks it
+  /// always runs stage by stage.
+  std::function<void(const Slot&, Update&, kernels::FusedStep&)> describe;
 };
 
 /// An optimizer for one kind of parameter.

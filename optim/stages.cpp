@@ -18,6 +18,8 @@ double shape_factor(ShapeScale rule, Index rows, Index cols) {
 
 namespace stages {
 
+using kernels::Average, kernels::FusedStep;
+
 Stage adam(const AdamOptions& options) {
   const auto start = [](Slot& slot) {
     slot.add("adam.mean", slot.weight.shape());
@@ -27,19 +29,27 @@ Stage adam(const AdamOptions& options) {
     const Tensor gradient = update.rewrite_direction();
     adam_direction(update.direction, slot["adam.mean"], slot["adam.square"], gradient, options, update.step);
   };
-  return {.name = "adam", .start = start, .apply = apply};
+  const auto describe = [=](const Slot& slot, Update& update, FusedStep& step) {
+    step.adam = adam_averages(slot["adam.mean"], slot["adam.square"], options, update.step);
+  };
+  return {.name = "adam", .start = start, .apply = apply, .describe = describe};
 }
 
 // The average of the changes is A = (1 − β)(G − E), with E the average of the earlier gradients. So one buffer
 // does for the paper's two.
 Stage mona(double beta, double alpha) {
   const auto start = [](Slot& slot) { slot.add("mona.mean", slot.weight.shape()); };
-  const auto apply = [beta, share = alpha * (1 - beta)](Slot& slot, Update& update) {
+  const double share = alpha * (1 - beta);
+  const auto apply = [=](Slot& slot, Update& update) {
     const Tensor gradient = std::exchange(update.direction, update.direction.empty_like());
     combine(update.direction, 1 + share, gradient, -share, slot["mona.mean"]);
     average(slot["mona.mean"], gradient, beta);
   };
-  return {.name = "mona", .start = start, .apply = apply};
+  const auto describe = [=](const Slot& slot, Update&, FusedStep& step) {
+    step.mona = Average::of(slot["mona.mean"].data<float>(), beta);
+    step.mona_share = share;
+  };
+  return {.name = "mona", .start = start, .apply = apply, .describe = describe};
 }
 
 Stage momentum(double beta, bool nesterov) {
@@ -54,7 +64,11 @@ Stage momentum(double beta, bool nesterov) {
       update.direction = mean;
     }
   };
-  return {.name = "momentum", .start = start, .apply = apply};
+  const auto describe = [=](const Slot& slot, Update&, FusedStep& step) {
+    step.momentum = Average::of(slot["momentum.mean"].data<float>(), beta);
+    step.nesterov = nesterov;
+  };
+  return {.name = "momentum", .start = start, .apply = apply, .describe = describe};
 }
 
 Stage orthogonalize(const std::vector<Quintic>& steps) {
@@ -62,28 +76,42 @@ Stage orthogonalize(const std::vector<Quintic>& steps) {
     const Tensor direction = update.rewrite_direction();
     iterate(update.direction, direction, steps, update.precision);
   };
-  return {.name = "orthogonalize", .apply = apply, .products = 2 * static_cast<int>(steps.size())};
+  const auto describe = [steps](const Slot&, Update& update, FusedStep& step) {
+    step.steps = steps;
+    step.precision = update.precision;
+  };
+  return {.name = "orthogonalize",
+          .apply = apply,
+          .products = 2 * static_cast<int>(steps.size()),
+          .describe = describe};
 }
 
 Stage shape_scale(ShapeScale rule) {
-  const auto apply = [=](Slot& slot, Update& update) {
+  const auto apply = [=](const Slot& slot, Update& update) {
     update.scale *= shape_factor(rule, slot.weight.size(1), slot.weight.size(2));
   };
-  return {.name = "shape_scale", .apply = apply};
+  const auto describe = [=](const Slot& slot, Update& update, FusedStep&) { apply(slot, update); };
+  return {.name = "shape_scale", .apply = apply, .describe = describe};
 }
 
 Stage decay(double strength) {
   const auto apply = [=](Slot& slot, Update& update) {
     if (strength > 0) scale(slot.weight, 1 - update.rate * strength, slot.weight);
   };
-  return {.name = "decay", .apply = apply};
+  const auto describe = [=](const Slot&, Update& update, FusedStep& step) {
+    if (strength > 0) step.keep = 1 - update.rate * strength;
+  };
+  return {.name = "decay", .apply = apply, .describe = describe};
 }
 
 Stage descend() {
   const auto apply = [](Slot& slot, Update& update) {
     combine(slot.weight, 1, slot.weight, -update.rate * update.scale, update.direction);
   };
-  return {.name = "descend", .apply = apply};
+  const auto describe = [](const Slot&, Update& update, FusedStep& step) {
+    step.rate = update.rate * update.scale;
+  };
+  return {.name = "descend", .apply = apply, .describe = describe};
 }
 
 }  // namespace stages

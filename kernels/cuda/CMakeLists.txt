@@ -1,5 +1,6 @@
 # What nvcc compiles for a GPU, and the tests compile once more over their host twin.
 set(sources
+    adam.cu
     attention.cu
     attention_backward.cu
     backend.cpp
@@ -8,10 +9,18 @@ set(sources
     cross_entropy.cu
     elementwise.cu
     embedding.cu
+    fused_step.cu
+    gemm.cu
+    gemm_bricks.cu
+    gemm_warpgroups.cu
     layer_norm.cu
+    polar_on_chip.cu
+    polar_program.cpp
+    polar_tiled.cu
     queue.cpp
     reduce.cu
     rope.cu
+    spin.cu
 )
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY GYRE_CUDA_SOURCES ${sources})
@@ -20,6 +29,9 @@ if(GYRE_HAS_CUDA)
   find_package(CUDAToolkit REQUIRED)
   target_sources(gyre_kernels PRIVATE ${sources} runtime.cpp)
   target_link_libraries(gyre_kernels PRIVATE CUDA::cudart_static)
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
+    target_compile_definitions(gyre_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:GYRE_SM_90A>)
+  endif()
 else()
   target_sources(gyre_kernels PRIVATE absent.cpp)
 endif()

@@ -9,6 +9,9 @@ const Backend& backend() {
       .device = Device::cuda,
       .native_bf16 = true,
 
+      .gemm = gemm,
+      .packed_bytes = packed_bytes,
+      .pack_right = pack_right,
       .map = map,
       .reduce = reduce,
       .layer_norm = layer_norm,
@@ -21,7 +24,11 @@ const Backend& backend() {
       .cross_entropy = cross_entropy,
       .dropout = dropout,
       .adam = adam,
+      .newton_schulz = newton_schulz,
+      .spin_multipliers = spin_multipliers,
       .queue = &queue,
+      .fuses = fuses,
+      .fused_steps = fused_steps,
   };
   properties();
   return table;

@@ -14,7 +14,11 @@ const GpuMemory& memory();
 void gemm(const Gemm& op);
 Index packed_bytes(const View& b, DType precision);
 void pack_right(const PackRight& op);
+double spin_multipliers(DType precision);
+
 void newton_schulz(const NewtonSchulz& op);
+bool fuses(const FusedStep& step);
+void fused_steps(std::span<const FusedStep> steps);
 
 void map(const Map& op);
 void reduce(const Reduce& op);

@@ -76,40 +76,6 @@ __device__ void dropout_kernel(const DropoutParams& p) {
   });
 }
 
-/// A running average, and what corrects it for its start at zero.
-struct Average {
-  View values;
-  float keep, take, correction;
-
-  Average(float* data, Index size, double beta, Index step)
-      : values(row_of(data, size)), keep(beta), take(1 - beta), correction(1 / (1 - std::pow(beta, step))) {}
-};
-
-struct AdamParams {
-  PackGrid grid;
-  View direction, gradient;
-  Average mean, square;
-  float epsilon;
-};
-
-template <int n>
-__device__ void adam_kernel(const AdamParams& p) {
-  p.grid.for_each<n>([&](Index, Index, Index col) {
-    const Fetched<n> gradient = Row<n>(p.gradient).fetch(col), mean = Row<n>(p.mean.values).fetch(col),
-                     square = Row<n>(p.square.values).fetch(col);
-    const Floats<n> g = gradient.values();
-    const Floats<n> m = each<n>([&](int i) { return p.mean.keep * mean.values()[i] + p.mean.take * g[i]; });
-    const Floats<n> v =
-        each<n>([&](int i) { return p.square.keep * square.values()[i] + p.square.take * g[i] * g[i]; });
-    Row<n>(p.mean.values).write(col, m);
-    Row<n>(p.square.values).write(col, v);
-    Row<n>(p.direction).write(col, each<n>([&](int i) {
-                                return m[i] * p.mean.correction /
-                                       (sqrtf(v[i] * p.square.correction) + p.epsilon);
-                              }));
-  });
-}
-
 }  // namespace
 
 void map(const Map& op) {
@@ -128,14 +94,6 @@ void dropout(const Dropout& op) {
   with_pack_size({op.out, op.x}, [&]<int n>() {
     launch_over<dropout_kernel<n>>(
         DropoutParams{{op.x, n}, op.out, op.x, op.random, op.first_draw, least_kept, 1 / (1 - op.rate)});
-  });
-}
-
-void adam(const Adam& op) {
-  const View direction = row_of(op.direction, op.size), gradient = row_of(op.gradient, op.size);
-  const Average mean(op.mean, op.size, op.beta1, op.step), square(op.square, op.size, op.beta2, op.step);
-  with_pack_size({direction, gradient, mean.values, square.values}, [&]<int n>() {
-    launch_over<adam_kernel<n>>(AdamParams{{direction, n}, direction, gradient, mean, square, op.epsilon});
   });
 }
 

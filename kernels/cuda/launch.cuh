@@ -23,7 +23,9 @@ void launch(const LaunchShape& shape, Params params) {
   static_assert(max_threads * resident_blocks <= 1536, "the most threads that every supported card holds");
   if (shape.blocks.x * shape.blocks.y * shape.blocks.z == 0) return;
 #if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&params);  // Stray bytes would make a graph update a node that has not changed.
+  // Stray bytes would make a graph update a node that has not changed. Structs with tables are left alone: for
+  // a member that follows an array of padded structs, GCC 12 clears the wrong bytes.
+  if constexpr (sizeof(Params) <= 1024) __builtin_clear_padding(&params);
 #endif
   submit(handle_of<entry<kernel, max_threads, resident_blocks, Params>, Params, max_threads>(), shape,
          std::as_bytes(std::span(&params, 1)));

@@ -1,13 +1,16 @@
 #include "kernels/cuda/runtime.hpp"
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <map>
 
 #include "core/error.hpp"
+#include "kernels/cuda/boxes.hpp"
 
 // Over the static CUDA runtime, which looks for the driver only when it is first called. All work goes to one
 // stream of the first visible GPU.
@@ -210,6 +213,37 @@ void Graph::update(Index node, const Launch& launch) {
 }
 
 void Graph::run() const { check(cudaGraphLaunch(handles_->executable, stream()), "launching a graph"); }
+
+TensorMap tensor_map(const View& matrices) {
+  // Asked for by name, so that the program still starts where there is no driver to link with.
+  static const auto encode = [] {
+    void* entry = nullptr;
+    cudaDriverEntryPointQueryResult found{};
+#if CUDART_VERSION >= 12050
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault, &found),
+          "looking for tensor maps");
+#else
+    check(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &entry, cudaEnableDefault, &found),
+          "looking for tensor maps");
+#endif
+    if (found != cudaDriverEntryPointSuccess) throw Error("cuda: the driver has no cuTensorMapEncodeTiled");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry);
+  }();
+  const auto wide = [](Index value) { return static_cast<cuuint64_t>(value); };
+  const std::array sizes{wide(matrices.cols), wide(matrices.rows), wide(matrices.count)};
+  const std::array byte_strides{wide(2 * matrices.row_stride), wide(2 * matrices.matrix_stride)};
+  const std::array<cuuint32_t, 3> box{box_side, box_side, 1}, steps{1, 1, 1};
+  CUtensorMap map{};
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(), matrices.data, sizes.data(),
+             byte_strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    throw Error(fmt::format("cuda: making a tensor map of {} x [{}, {}] failed with driver error {}",
+                            matrices.count, matrices.rows, matrices.cols, static_cast<int>(status)));
+  }
+  return std::bit_cast<TensorMap>(map);
+}
 
 void* native_stream() { return stream(); }
 

@@ -69,10 +69,11 @@ Case product_case(const Sizes& size, DType precision, std::uint64_t variant) {
           std::max(sum_tolerance(size.depth), storage_tolerance(dtype(0))), call};
 }
 
-Case symmetric_case(Index size, Index depth, DType dtype, Layout layout) {
+Case symmetric_case(Index count, Index size, Index depth, DType dtype, Layout layout) {
   const auto call = [=](const Backend& backend, Operands& operands) {
-    const View x = operands.input({size, depth, dtype, layout, 2, static_cast<float>(1 / std::sqrt(depth))});
-    backend.gemm({.c = operands.output({size, size, dtype, layout, 2}),
+    const View x =
+        operands.input({size, depth, dtype, layout, count, static_cast<float>(1 / std::sqrt(depth))});
+    backend.gemm({.c = operands.output({size, size, dtype, layout, count}),
                   .a = x,
                   .b = x.transposed(),
                   .precision = dtype,
@@ -100,6 +101,20 @@ Case newton_schulz_case(const Sizes& size, DType precision, float scale, bool cu
 
 }  // namespace
 
+std::vector<Case> large_product_cases(int multiprocessors) {
+  // Ragged in every size, deeper than a ring of stages, and four tiles of 128×256 each.
+  const Sizes size{131, 261, 270, multiprocessors / 4 + 1};
+  std::vector<Case> cases;
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    // Bits 3 and 5 give the operands' four layouts.
+    for (const std::uint64_t variant : {0x0015U, 0xFEDDU, 0x0DE0U, 0x103FU}) {
+      cases.push_back(product_case(size, precision, variant));
+    }
+    cases.push_back(symmetric_case(size.count, size.cols, size.depth, precision, Layout::padded_rows));
+  }
+  return cases;
+}
+
 void add_gemm_cases(std::vector<Case>& cases) {
   for (const DType precision : {DType::f32, DType::bf16}) {
     for (const Sizes& size : product_sizes) {
@@ -112,10 +127,10 @@ void add_gemm_cases(std::vector<Case>& cases) {
     }
     for (const Layout layout : {Layout::padded_rows, Layout::padded_columns}) {
       for (const Sizes& size : {Sizes{1, 4}, {7, 9}, {32, 64}, {45, 20}, {19, 1100}, {131, 70}}) {
-        cases.push_back(symmetric_case(size.rows, size.cols, precision, layout));
+        cases.push_back(symmetric_case(2, size.rows, size.cols, precision, layout));
       }
     }
-    cases.push_back(symmetric_case(390, 12, precision, Layout::padded_rows));
+    cases.push_back(symmetric_case(2, 390, 12, precision, Layout::padded_rows));
     for (const Sizes& size : {Sizes{0, 4},
                               {1, 1},
                               {1, 7},

@@ -54,10 +54,11 @@ std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& back
   return operands.collect_outputs();
 }
 
-std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends) {
+std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends,
+                             const Backend& oracle) {
   std::vector<Finding> findings;
   for (const Case& kernel_case : cases) {
-    const auto expected = run(kernel_case, reference_backend());
+    const auto expected = run(kernel_case, oracle);
     for (const Backend* backend : backends) {
       double error = 0;
       std::string description = kernel_case.description;

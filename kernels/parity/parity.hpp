@@ -24,6 +24,10 @@ struct Case {
 
 std::vector<Case> all_cases();
 
+/// Products with more tiles than a GPU has multiprocessors, which it gives to other kernels than small ones.
+/// They would take the reference minutes, so their oracle is the CPU's backend.
+std::vector<Case> large_product_cases(int multiprocessors);
+
 /// The case's outputs. Throws Error if the kernel wrote anywhere else.
 std::vector<std::vector<float>> run(const Case& kernel_case, const Backend& backend,
                                     Alignment alignment = Alignment::odd);
@@ -42,8 +46,9 @@ struct Finding {
   bool passed() const { return error <= tolerance; }
 };
 
-/// Compares each backend with the reference. A GPU runs each case in both alignments.
-std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends);
+/// Compares each backend with the oracle. A GPU runs each case in both alignments.
+std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends,
+                             const Backend& oracle = reference_backend());
 
 // The table's parts.
 void add_gemm_cases(std::vector<Case>& cases);

@@ -11,6 +11,7 @@ endfunction()
 get_property(kernels GLOBAL PROPERTY GYRE_CUDA_SOURCES)
 add_library(gyre_cuda_twin OBJECT ${kernels}
             twin/graph.cpp
+            twin/hopper.cpp
             twin/ptx.cpp
             twin/runtime.cpp
             twin/threads.cpp
@@ -19,9 +20,11 @@ gyre_compile_over_twin(gyre_cuda_twin)
 
 # The tests that run both over the twin and on a GPU.
 add_library(gyre_cuda_tests OBJECT gpu.cpp
+            gemm_test.cpp
             kernels_test.cpp
+            polar_test.cpp
 )
-target_link_libraries(gyre_cuda_tests PUBLIC gyre_parity GTest::gmock)
+target_link_libraries(gyre_cuda_tests PUBLIC gyre_optim gyre_parity GTest::gmock)
 target_compile_options(gyre_cuda_tests PRIVATE -O0)
 
 gyre_add_tests(cuda_twin SOURCES on_twin.cpp LIBRARIES gyre_cuda_tests gyre_cuda_twin)

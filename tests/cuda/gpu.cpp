@@ -9,9 +9,9 @@ std::vector<parity::Case> cases_of(std::string_view kernel, std::vector<parity::
   return cases;
 }
 
-void expect_parity(const std::vector<parity::Case>& cases) {
+void expect_parity(const std::vector<parity::Case>& cases, const kernels::Backend& oracle) {
   EXPECT_FALSE(cases.empty());
-  for (const parity::Finding& finding : parity::compare(cases, {&kernels::on(Device::cuda)})) {
+  for (const parity::Finding& finding : parity::compare(cases, {&kernels::on(Device::cuda)}, oracle)) {
     EXPECT_LE(finding.error, finding.tolerance)
         << finding.kernel << " in " << name_of(finding.precision) << ": " << finding.worst_case;
   }

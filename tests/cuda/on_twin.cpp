@@ -25,6 +25,13 @@ void on_each_card(const std::function<void()>& body) {
   with_each({{twin::h100, Order::shuffled}, {twin::a100, Order::ascending}, {small, Order::descending}}, body);
 }
 
+void on_small_cards(const std::function<void()>& body) {
+  std::vector<twin::Settings> all{
+      {twin::h100, Order::ascending}, {twin::h100, Order::descending}, {twin::a100, Order::shuffled}};
+  for (twin::Settings& settings : all) settings.card.multiprocessors = 3;
+  with_each(all, body);
+}
+
 void in_each_order(const std::function<void()>& body) {
   with_each({{.order = Order::ascending}, {.order = Order::descending}, {.order = Order::shuffled, .seed = 1}},
             body);

@@ -56,6 +56,16 @@ inline Tensor mixed(double alpha, const Tensor& a, double beta, const Tensor& b)
 
 inline Tensor times(double factor, const Tensor& a) { return mixed(factor, a, 0, a); }
 
+/// Matrices whose singular values fall about as exp(−fall·i), like those of a gradient.
+inline Tensor ill_conditioned(const Shape& shape, double fall) {
+  const Tensor left = Random(9).normal(shape.with(2, shape[1])), right = Random(10).normal(shape);
+  for (Index i = 0; i < left.size(); ++i) left.span()[i] *= std::exp(-fall * (i % shape[1]));
+  Tensor product = right.empty_like();
+  kernels::on(product).gemm(
+      {kernels::as_matrices(product), kernels::as_matrices(left), kernels::as_matrices(right)});
+  return product;
+}
+
 /// Zero but for the diagonal.
 inline Tensor diagonal(Index rows, Index cols, const std::vector<float>& entries) {
   Tensor matrix = Tensor::zeros({rows, cols});

@@ -67,16 +67,6 @@ TEST(NewtonSchulz, NeverPassesItsLargestOutput) {
   }
 }
 
-/// Matrices whose singular values fall about as exp(−fall·i), like those of a gradient.
-Tensor ill_conditioned(const Shape& shape, double fall) {
-  const Tensor left = Random(9).normal(shape.with(2, shape[1])), right = Random(10).normal(shape);
-  for (Index i = 0; i < left.size(); ++i) left.span()[i] *= std::exp(-fall * (i % shape[1]));
-  Tensor product = right.empty_like();
-  kernels::on(product).gemm(
-      {kernels::as_matrices(product), kernels::as_matrices(left), kernels::as_matrices(right)});
-  return product;
-}
-
 TEST(NewtonSchulz, StaysNearItsRangeInBf16) {
   for (const Tensor& x : {Random(6).normal({32, 128}), Random(6).normal({33, 33}), Tensor::full({8, 8}, 1),
                           ill_conditioned({100, 14, 42}, 0.5), ill_conditioned({300, 7, 18}, 2)}) {

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "kernels/cuda/fragments.cuh"
+#include "kernels/cuda/patch.cuh"
+
+// A brick is 32×32 elements, and what a warp multiplies at a time: on tensor cores in bf16, by multiply-adds in
+// f32. Lane l sums the patch at row 4(l/4) and column 8(l%4) of a brick of the product.
+//
+// Bricks are read with ordinary vector loads, so they may lie in shared or in global memory. Their elements are
+// ordered so that no access below, along rows or down columns, meets a bank conflict.
+
+namespace gyre::kernels::cuda {
+
+constexpr int brick_side = 32;
+constexpr int brick_size = brick_side * brick_side;
+
+/// Each 16 aligned bytes of a row stay together. Rows that lanes read at once, 4 apart, are neighbours.
+template <class T>
+constexpr int brick_offset(unsigned row, unsigned col) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    return row % 4 * 256 + col / 4 * 32 + (row / 4 ^ col / 4) * 4 + col % 4;
+  } else {
+    return row % 4 * 256 + ((row / 4 * 32 + col) ^ row / 8 * 16);
+  }
+}
+
+__device__ __forceinline__ int patch_row() { return lane_index() / 4 * 4; }
+__device__ __forceinline__ int patch_col() { return lane_index() % 4 * 8; }
+
+template <int rows, int cols, class T>
+__device__ __forceinline__ Rectangle<rows, cols> load_from_brick(const T* brick, int row, int col) {
+  Rectangle<rows, cols> result;
+  unrolled<rows>(
+      [&](int i) { load_row(result[i], [&](int j) { return brick + brick_offset<T>(row + i, col + j); }); });
+  return result;
+}
+
+template <int rows, int cols, class T>
+__device__ __forceinline__ void store_in_brick(T* brick, int row, int col,
+                                               const Rectangle<rows, cols>& source) {
+  unrolled<rows>(
+      [&](int i) { store_row(source[i], [&](int j) { return brick + brick_offset<T>(row + i, col + j); }); });
+}
+
+/// A lane's part of a bf16 brick: 4 rows of a left operand or columns of a right one, each 8 deep in pairs.
+/// Tensor cores number these differently, which only permutes the terms of each sum, and the sums.
+struct BrickFragment {
+  Pack<std::uint32_t, 4> pairs[4];
+};
+
+template <Contiguous contiguous>
+__device__ __forceinline__ BrickFragment load_fragment(const BFloat16* brick) {
+  const int outer = patch_row(), depth = patch_col();
+  BrickFragment fragment;
+  unrolled<4>([&](int i) {
+    if constexpr (contiguous == Contiguous::depth) {
+      fragment.pairs[i] = aligned<Pack<std::uint32_t, 4>>(brick + brick_offset<BFloat16>(outer + i, depth));
+    } else {
+      const auto even = aligned<Pack<std::uint32_t, 2>>(brick + brick_offset<BFloat16>(depth + 2 * i, outer));
+      const auto odd =
+          aligned<Pack<std::uint32_t, 2>>(brick + brick_offset<BFloat16>(depth + 2 * i + 1, outer));
+      unrolled<2>([&](int word) {
+        fragment.pairs[2 * word][i] = (even[word] & 0xFFFFU) | odd[word] << 16;
+        fragment.pairs[2 * word + 1][i] = even[word] >> 16 | (odd[word] & 0xFFFF0000U);
+      });
+    }
+  });
+  return fragment;
+}
+
+/// Adds 16 of the 32 terms of each sum.
+__device__ __forceinline__ void multiply_half(Patch& sums, const BrickFragment& a, const BrickFragment& b,
+                                              int half) {
+  unrolled<2>([&](int pair) {
+    const int i = 2 * pair, k = 2 * half;
+    const std::uint32_t left[4] = {a.pairs[i][k], a.pairs[i + 1][k], a.pairs[i][k + 1], a.pairs[i + 1][k + 1]};
+    unrolled<4>([&](int j) {
+      float four[4];
+      unrolled<4>([&](int n) { four[n] = sums[i + n / 2][j + n % 2 * 4]; });
+      mma_16x8x16(four, left, b.pairs[j][k], b.pairs[j][k + 1]);
+      unrolled<4>([&](int n) { sums[i + n / 2][j + n % 2 * 4] = four[n]; });
+    });
+  });
+}
+
+/// sums[m][n] += brick m of a · brick n of b. The whole warp calls it.
+template <Contiguous left, Contiguous right, int down, int across>
+__device__ __forceinline__ void multiply_bricks(Patch (&sums)[down][across], const BFloat16* a,
+                                                const BFloat16* b) {
+  BrickFragment columns[across];
+  unrolled<across>([&](int n) { columns[n] = load_fragment<right>(b + n * brick_size); });
+  unrolled<down>([&](int m) {
+    const BrickFragment rows = load_fragment<left>(a + m * brick_size);
+    unrolled<2>(
+        [&](int half) { unrolled<across>([&](int n) { multiply_half(sums[m][n], rows, columns[n], half); }); });
+  });
+}
+
+/// [outer][depth], whichever way the brick lies.
+template <Contiguous contiguous>
+__device__ __forceinline__ Square load_square(const float* brick, int outer, int depth) {
+  if constexpr (contiguous == Contiguous::depth) {
+    return load_from_brick<4, 4>(brick, outer, depth);
+  } else {
+    return load_from_brick<4, 4>(brick, depth, outer).transposed();
+  }
+}
+
+template <Contiguous left, Contiguous right, int down, int across>
+__device__ __forceinline__ void multiply_bricks(Patch (&sums)[down][across], const float* a, const float* b) {
+#pragma unroll(4 / (down * across))
+  for (int depth = 0; depth < brick_side; depth += 4) {
+    Square rows[down];
+    unrolled<down>([&](int m) { rows[m] = load_square<left>(a + m * brick_size, patch_row(), depth); });
+    unrolled<2 * across>([&](int group) {
+      const int n = group / 2, first = group % 2 * 4;
+      const Square columns = load_square<right>(b + n * brick_size, patch_col() + first, depth);
+      unrolled<4 * down>([&](int term) {
+        const int m = term % down, k = term / down;
+        Square::each([&](int i, int j) { sums[m][n][i][first + j] += rows[m][i][k] * columns[j][k]; });
+      });
+    });
+  }
+}
+
+}  // namespace gyre::kernels::cuda

@@ -1,0 +1,147 @@
+#include <vector>
+
+#include "core/memory.hpp"
+#include "kernels/cuda/cuda.hpp"
+#include "kernels/cuda/job_list.cuh"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/polar.cuh"
+#include "kernels/newton_schulz_plan.hpp"
+
+// Large matrices of one shape go through Newton-Schulz as a batch, whichever parameters they come from. Around
+// the products, three passes over the batch do all the rest.
+
+namespace gyre::kernels::cuda {
+namespace {
+
+constexpr int threads = 256, most_steps = 16;
+/// Bounds the scratch, and is work enough for any card.
+constexpr Index batch_elements = Index{1} << 26;
+
+struct BatchJob {
+  FusedStep step;
+  int first_matrix;
+};
+
+struct Params {
+  JobList<BatchJob, most_steps> jobs;
+  /// The batch in f32 and in the products' precision, lying as the weights do.
+  View direction, x;
+  int blocks_per_matrix;
+  /// Each block's part of its matrix's squared norm.
+  double* norm_parts;
+};
+
+enum class Pass : std::uint8_t {
+  gather,     ///< direction ← the momentum's result
+  normalize,  ///< x ← direction/‖direction‖
+  descend,    ///< along direction
+};
+
+template <Pass pass>
+__device__ void pass_kernel(const Params& p) {
+  p.jobs.run_own([&](const BatchJob& job, int block) {
+    const FusedStep& step = job.step;
+    const int matrix = block / p.blocks_per_matrix, part = block % p.blocks_per_matrix;
+    double* norm_parts = p.norm_parts + Index{job.first_matrix + matrix} * p.blocks_per_matrix;
+    // Without momentum, the direction is the gradient itself.
+    const bool is_copied = step.momentum.mean != nullptr || step.mona.mean != nullptr;
+    const bool normalizes = pass == Pass::normalize && step.normalize;
+    const float root = normalizes ? root_of_inverse_norm(norm_parts, p.blocks_per_matrix) : 1;
+
+    const unsigned across = ceil_div(p.x.cols, 8), patches = ceil_div(p.x.rows, 4) * across;
+    double squares = 0;
+    for (unsigned patch = part * threads + threadIdx.x; patch < patches;
+         patch += p.blocks_per_matrix * threads) {
+      const int row = patch / across * 4, col = patch % across * 8;
+      const WeightPatch weight{step, {matrix, row, col}};
+      const Corner corner{job.first_matrix + matrix, row, col};
+      if constexpr (pass == Pass::gather) {
+        const Patch direction = weight.averaged(weight.gradient());
+        squares += sum_of_squares(direction);
+        if (is_copied) store_rectangle(p.direction, corner, direction);
+      } else if constexpr (pass == Pass::normalize) {
+        const Patch direction = is_copied ? load_rectangle(p.direction, corner) : weight.gradient();
+        store_rectangle(p.x, corner, direction * root * root);
+      } else {
+        weight.descend(load_rectangle(p.direction, corner));
+      }
+    }
+    if constexpr (pass == Pass::gather) {
+      squares = fold_block(squares, Sum{}, shared_memory<double>());
+      if (thread_index() == 0) norm_parts[part] = squares;
+    }
+  });
+}
+
+template <Pass pass>
+void run_pass(const Params& params) {
+  launch<pass_kernel<pass>, threads>({{params.jobs.blocks()}, threads, threads / warp_size * sizeof(double)},
+                                     params);
+}
+
+/// Matrices whose rows start on 128 bytes, as Gemm reads them in place.
+struct Scratch {
+  Block block;
+  View view;
+
+  Scratch(DType dtype, Index count, Index rows, Index cols)
+      : block(count * rows * padded(cols) * size_of(dtype), Device::cuda),
+        view(View::dense(block.data(), dtype, count, rows, padded(cols)).col_range(0, cols)) {}
+
+  static Index padded(Index cols) { return round_up(cols, 64); }
+};
+
+void run_batch(std::span<const FusedStep> steps) {
+  const FusedStep& first = steps.front();
+  const Index rows = first.weight.rows, cols = first.weight.cols, side = std::min(rows, cols);
+  Params params{.blocks_per_matrix =
+                    static_cast<int>(std::min<Index>(ceil_div(rows * cols, 32 * threads), 512))};
+  int count = 0;
+  for (const FusedStep& step : steps) {
+    params.jobs.add({step, count}, step.weight.count * params.blocks_per_matrix);
+    count += static_cast<int>(step.weight.count);
+  }
+  const Scratch direction(DType::f32, count, rows, cols), squares(first.precision, count, 4 * side, side);
+  const Scratch x(first.precision, count, rows, cols), next_x(first.precision, count, rows, cols);
+  const Block norm_parts(params.jobs.blocks() * sizeof(double), Device::cuda);
+  params.direction = direction.view;
+  params.x = x.view;
+  params.norm_parts = norm_parts.data<double>();
+
+  // A plain Newton-Schulz has its last product write the result.
+  const bool is_plain = steps.size() == 1 && first.keep == 0 && first.rate == -1;
+  run_pass<Pass::gather>(params);
+  run_pass<Pass::normalize>(params);
+  run_newton_schulz_plan(
+      first.steps,
+      {(is_plain ? first.weight : direction.view).wide(), x.view.wide(), next_x.view.wide(), squares.view},
+      gemm);
+  if (!is_plain) run_pass<Pass::descend>(params);
+}
+
+bool have_same_products(const FusedStep& a, const FusedStep& b) {
+  return a.weight.rows == b.weight.rows && a.weight.cols == b.weight.cols && a.precision == b.precision &&
+         a.steps.data() == b.steps.data() && a.steps.size() == b.steps.size();
+}
+
+}  // namespace
+
+void polar_steps_tiled(std::span<const FusedStep> steps) {
+  struct Batch {
+    std::vector<FusedStep> steps;
+    Index elements = 0;
+  };
+  std::vector<Batch> batches;
+  for (const FusedStep& step : steps) {
+    const auto found = std::ranges::find_if(batches, [&](const Batch& batch) {
+      return have_same_products(batch.steps.front(), step) && batch.steps.size() < most_steps &&
+             batch.elements + step.weight.size() <= batch_elements;
+    });
+    Batch& batch = found != batches.end() ? *found : batches.emplace_back();
+    batch.steps.push_back(step);
+    batch.elements += step.weight.size();
+  }
+  for (const Batch& batch : batches) run_batch(batch.steps);
+}
+
+}  // namespace gyre::kernels::cuda
