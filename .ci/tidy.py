@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -47,9 +48,9 @@ def read_targets() -> list[Target]:
     return list(targets.values())
 
 
-def tidy(sources: list[Path], flags: list[str]) -> str:
+def tidy(sources: dict[Path, str], flags: list[str]) -> str:
     """The findings. The sources are pasted, since some checks pass over what is merely included."""
-    lines = [(source, *line) for source in sources for line in enumerate(source.read_text().split("\n"), 1)]
+    lines = [(source, *line) for source, text in sources.items() for line in enumerate(text.split("\n"), 1)]
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
         joined.write("\n".join(text for _, _, text in lines))
         joined.flush()
@@ -63,13 +64,24 @@ def tidy(sources: list[Path], flags: list[str]) -> str:
     return re.sub(place, lambda at: "{}:{}".format(*lines[int(at[1]) - 1]), result.stdout or result.stderr)
 
 
+def renamed(sources: dict[Path, str], findings: str) -> dict[Path, str]:
+    """Gives a number to each local name that clashed with one of an earlier source."""
+    result = dict(sources)
+    for number, source in enumerate(sources):
+        for name in set(re.findall(re.escape(str(source)) + r":.*redefinition of '(\w+)'", findings)):
+            result[source] = re.sub(rf"(?<![./])(?<!->)(?<!::)\b{name}\b", f"{name}{number}", result[source])
+    return result
+
+
 def check(target: Target) -> str:
     start = time.monotonic()
-    findings, note = tidy(target.sources, target.flags), ""
-    if "clang-diagnostic-error" in findings and len(target.sources) > 1:
-        clash = re.findall(r"/.*clang-diagnostic-error.*", findings)[:1]
-        note = f", file by file, since they do not compile when joined: {''.join(clash)}"
-        findings = "".join(tidy([source], target.flags) for source in target.sources)
+    sources = {source: source.read_text() for source in target.sources}
+    findings, note = tidy(sources, target.flags), ""
+    if (distinct := renamed(sources, findings)) != sources:
+        findings = tidy(distinct, target.flags)
+    if (errors := re.findall(r"/.*clang-diagnostic-error.*", findings)) and len(sources) > 1:
+        note = f", file by file, since they do not compile when joined: {errors[0]}"
+        findings = "".join(tidy({source: text}, target.flags) for source, text in sources.items())
     print(f"  {target.name}: {time.monotonic() - start:.0f} s{note}", flush=True)
     return findings
 
@@ -85,6 +97,9 @@ def unreached(targets: list[Target]) -> list[str]:
             reached.add(file)
             pending += included(file)
     names = subprocess.check_output(["git", "ls-files", "*.cpp", "*.hpp"], cwd=ROOT, text=True).splitlines()
+    if shutil.which("nvcc") is None:
+        print("  without the CUDA toolkit, the files that need it go unchecked")
+        names = [name for name in names if "cuda" not in name]
     return [name for name in names if ROOT / name not in reached]
 
 

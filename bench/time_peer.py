@@ -70,9 +70,13 @@ def time_step(args: argparse.Namespace, precision: torch.dtype, compiled: bool, 
 
 def time_polar(args: argparse.Namespace, precision: torch.dtype, compiled: bool) -> float:
     """A block's four matrices, already laid wide."""
-    batches = [torch.randn(args.count, args.width, aspect * args.width).to(args.device) for aspect in (3, 1, 4, 4)]
+    batches = [
+        torch.randn(args.count, args.width, aspect * args.width).to(args.device) for aspect in (3, 1, 4, 4)
+    ]
     iterate = torch.compile(peer.newton_schulz, dynamic=False) if compiled else peer.newton_schulz
-    return sum(median_ms(partial(iterate, batch, precision), args.seconds / 4, args.device) for batch in batches)
+    return sum(
+        median_ms(partial(iterate, batch, precision), args.seconds / 4, args.device) for batch in batches
+    )
 
 
 def main() -> None:
