@@ -13,7 +13,7 @@ import torch
 
 
 def captured(work: Callable[[], object], repeats: int) -> Callable[[], None]:
-    """Replays one CUDA graph of the work, repeated, and waits. Warming up must happen off the default stream."""
+    """Replays one CUDA graph of the work, repeated, and waits. Warm-up must run off the default stream."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):

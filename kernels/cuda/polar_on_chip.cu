@@ -117,7 +117,8 @@ void polar_steps_on_chip(std::span<const FusedStep> steps) {
     // Most steps of a list share a program.
     const std::vector<polar::Instruction> program = polar::program_of(step);
     const auto start = [&] {
-      return std::ranges::search(instructions, program).begin() - instructions.begin();
+      return std::search(instructions.begin(), instructions.end(), program.begin(), program.end()) -
+             instructions.begin();
     };
     if (works.size() == polar::most_jobs || start() + program.size() > polar::most_instructions) {
       polar::run(std::exchange(works, {}), std::exchange(instructions, {}));
