@@ -20,24 +20,42 @@ gyre_compile_over_twin(gyre_cuda_twin)
 
 # The tests that run both over the twin and on a GPU.
 add_library(gyre_cuda_tests OBJECT gpu.cpp
+            commands_test.cpp
             gemm_test.cpp
             kernels_test.cpp
             polar_test.cpp
+            queue_test.cpp
+            training_test.cpp
 )
-target_link_libraries(gyre_cuda_tests PUBLIC gyre_optim gyre_parity GTest::gmock)
+target_link_libraries(gyre_cuda_tests PUBLIC gyre_lab GTest::gmock)
 target_compile_options(gyre_cuda_tests PRIVATE -O0)
 
-gyre_add_tests(cuda_twin SOURCES on_twin.cpp LIBRARIES gyre_cuda_tests gyre_cuda_twin)
+gyre_add_tests(cuda_twin SOURCES on_twin.cpp small_gpu_test.cpp LIBRARIES gyre_cli gyre_cuda_tests gyre_cuda_twin)
 
 # The side of the runtime that this build leaves out is still compiled, and so linted.
-find_package(CUDAToolkit QUIET)
 if(GYRE_HAS_CUDA)
-  gyre_add_tests(cuda SOURCES on_gpu.cpp LIBRARIES gyre_cuda_tests)
+  gyre_add_tests(cuda SOURCES on_gpu.cpp LIBRARIES gyre_cuda_tests gyre_cli)
   add_library(gyre_cuda_left_out OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
-  target_link_libraries(gyre_cuda_left_out PRIVATE gyre_core)
-elseif(CUDAToolkit_FOUND)
-  add_library(gyre_cuda_left_out OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/runtime.cpp on_gpu.cpp)
-  target_link_libraries(gyre_cuda_left_out PRIVATE gyre_core CUDA::toolkit)
+else()
+  add_library(gyre_cuda_left_out OBJECT on_gpu.cpp)
+endif()
+target_link_libraries(gyre_cuda_left_out PRIVATE gyre_core GTest::gtest)
+
+find_package(CUDAToolkit 12.1 QUIET)
+if(CUDAToolkit_FOUND)
+  gyre_add_tests(cuda_runtime SOURCES missing_gpu_test.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/runtime.cpp
+                 LIBRARIES gyre_core CUDA::cudart_static)
+  foreach(call DriverGetVersion GetDeviceCount GetDeviceProperties GetDeviceProperties_v2 SetDevice FuncGetAttributes)
+    target_link_options(test_cuda_runtime PRIVATE LINKER:--wrap=cuda${call})
+  endforeach()
+endif()
+
+if(GYRE_CUBLAS_HEADER)
+  add_library(gyre_cublas_twin OBJECT twin/cublas.cu)
+  gyre_compile_over_twin(gyre_cublas_twin)
+  target_link_libraries(gyre_cublas_twin PRIVATE CUDA::toolkit)
+  target_link_libraries(test_cuda_twin PRIVATE gyre_cublas_twin)
+  set_target_properties(test_cuda_twin PROPERTIES ENABLE_EXPORTS ON)
 endif()
 
 # The checks of the twin itself, and of the machine code.

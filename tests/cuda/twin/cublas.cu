@@ -1,11 +1,12 @@
 // The part of cuBLASLt that the yardstick calls, as its header describes it, with a plain kernel. A program
 // that exports these needs no library.
 
-#include <cublasLt.h>
-
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/threads.cuh"
+
+// Last, since it defines the macros of the twin's ptx.cuh again.
+#include <cublasLt.h>
 
 namespace {
 
