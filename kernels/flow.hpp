@@ -73,8 +73,9 @@ struct Queue {
   std::function<void()> (*captured)(FunctionRef<void()> work);
   void (*finish)();
   void (*check_step)(const CheckStep&);
-  /// The device's own name.
+  /// What the device calls itself.
   std::string (*name)();
+  int (*multiprocessors)();
   /// For a library whose work is to join the queue.
   void* (*native_stream)();
 };

@@ -13,7 +13,7 @@ add_library(gyre_lab
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
   run/settings.cpp run/settings_table.cpp run/train.cpp run/trainer.cpp
   support/json.cpp support/machine.cpp support/process.cpp support/terminal.cpp support/values.cpp
-  tools/polar_file.cpp tools/sample.cpp tools/training_parity.cpp tools/verify_device.cpp)
+  tools/parity.cpp tools/polar_file.cpp tools/sample.cpp tools/training_parity.cpp)
 target_link_libraries(gyre_lab
   PUBLIC gyre_autograd gyre_models gyre_optim gyre_parity
   PRIVATE CURL::libcurl PkgConfig::OPENBLAS ICU::uc OpenSSL::Crypto nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

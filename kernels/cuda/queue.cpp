@@ -217,6 +217,8 @@ void finish() {
 
 std::string card_name() { return properties().name; }
 
+int multiprocessors() { return properties().multiprocessors; }
+
 void upload(void* to, const void* from, Index bytes) {
   State& now = state();
   if (!now.is_recording && now.skip == nullptr) return copy_to_gpu(to, from, bytes);
@@ -255,8 +257,8 @@ void submit(const void* kernel, const LaunchShape& shape, std::span<const std::b
   now.recorded.push_back(std::move(launch));
 }
 
-constinit const Queue queue{side_by_side, unless,     as_one_graph, captured,
-                            finish,       check_step, card_name,    native_stream};
+constinit const Queue queue{side_by_side, unless,    as_one_graph,    captured,     finish,
+                            check_step,   card_name, multiprocessors, native_stream};
 
 const GpuMemory& memory() {
   static constexpr GpuMemory table{allocate, release_after_use, free_bytes, total_bytes, copy_between, zero};

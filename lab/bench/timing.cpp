@@ -62,11 +62,13 @@ std::vector<double> median_ms(const std::vector<Contender>& contenders, double s
 }
 
 double ceiling_gflops(const kernels::Backend& backend, DType precision) {
-  if (backend.device != Device::cpu) return NAN;
   std::atomic<double> flops;
   const auto spin = [&] {
     flops = 0;
-    parallel_for(16 * Index{thread_count()}, [&](Index) { flops += backend.spin_multipliers(precision); });
+    const bool is_cpu = backend.device == Device::cpu;
+    parallel_for(is_cpu ? 16 * Index{thread_count()} : 1,
+                 [&](Index) { flops += backend.spin_multipliers(precision); });
+    kernels::finish(backend.device);
   };
   const double ms = median_ms({{spin}}, 0.2).front();
   return flops / ms / 1e6;

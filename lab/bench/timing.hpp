@@ -25,7 +25,7 @@ Index repeats_for(Device device, const std::function<void()>& work);
 /// in the machine's speed falls on all alike, and each turn's first call only warms the caches.
 std::vector<double> median_ms(const std::vector<Contender>& contenders, double seconds);
 
-/// The GFLOP/s of all threads when their multipliers never wait for memory; NaN for a GPU.
+/// The GFLOP/s of the whole device when its multipliers never wait for memory.
 double ceiling_gflops(const kernels::Backend& backend, DType precision);
 
 }  // namespace gyre::lab

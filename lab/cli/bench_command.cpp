@@ -8,7 +8,7 @@
 #include "lab/cli/commands.hpp"
 #include "lab/support/terminal.hpp"
 #include "lab/support/values.hpp"
-#include "lab/tools/verify_device.hpp"
+#include "lab/tools/parity.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -64,8 +64,7 @@ class Results {
     const Yardstick& yardstick = options_.yardstick;
     const double ceiling = ceiling_gflops(backend, options_.precision);
     const std::string hardware =
-        backend.queue != nullptr ? backend.queue->name()
-                                 : fmt::format("{} threads, ceiling {:.0f} GFLOP/s", thread_count(), ceiling);
+        backend.queue != nullptr ? backend.queue->name() : fmt::format("{} threads", thread_count());
     const std::string rival = yardstick.backend != nullptr
                                   ? fmt::format("{} on ", name_of(options_.yardstick_precision()))
                                   : "none: ";
@@ -76,8 +75,9 @@ class Results {
     if (backend.queue != nullptr) json.add("gpu", hardware);
     json.add("threads", thread_count()).add("ceiling_gflops", ceiling).add("yardstick", yardstick.description);
     return {json.add("cases", cases_),
-            fmt::format("{} on {}, {}\nyardstick: {}{}\n\n{}{}", name_of(options_.precision), backend.name,
-                        hardware, rival, yardstick.description, format_table(table), remark)};
+            fmt::format("{} on {}, {}, ceiling {:.0f} GFLOP/s\nyardstick: {}{}\n\n{}{}",
+                        name_of(options_.precision), backend.name, hardware, ceiling, rival,
+                        yardstick.description, format_table(table), remark)};
   }
 
  private:

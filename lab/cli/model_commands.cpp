@@ -6,9 +6,9 @@
 #include "lab/run/folder.hpp"
 #include "lab/support/machine.hpp"
 #include "lab/support/terminal.hpp"
+#include "lab/tools/parity.hpp"
 #include "lab/tools/polar_file.hpp"
 #include "lab/tools/sample.hpp"
-#include "lab/tools/verify_device.hpp"
 #include "optim/diagnostics.hpp"
 
 namespace gyre::lab {

@@ -3,7 +3,7 @@
 #include "core/error.hpp"
 #include "lab/cli/commands.hpp"
 #include "lab/support/terminal.hpp"
-#include "lab/tools/training_parity.hpp"
+#include "lab/tools/parity.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -42,15 +42,13 @@ Outcome run_parity(const Arguments& arguments) {
   std::vector<DType> precisions{DType::f32, DType::bf16};
   if (arguments.text("precision") != "auto") precisions = {arguments.precision()};
   const Index steps = arguments.integer("steps", 1, 20);
-  std::vector<kernels::parity::Case> cases = kernels::parity::all_cases();
-  std::erase_if(cases, [&](const auto& each) { return std::ranges::count(precisions, each.precision) == 0; });
   std::vector<const kernels::Backend*> backends = kernels::cpu_backends();
   if (arguments.device() == Device::cuda) backends = {&kernels::on(Device::cpu)};
   const bool only_cpu = arguments.has("device") && arguments.device() == Device::cpu;
   const std::string left_out = only_cpu ? "" : add_gpu(backends);
   if (!left_out.empty()) tell("no GPU is checked: " + left_out);
 
-  std::vector<Finding> findings = kernels::parity::compare(cases, backends);
+  std::vector<Finding> findings = compare_kernels(backends, precisions);
   std::ranges::move(compare_training(backends, precisions, steps), std::back_inserter(findings));
 
   std::vector<JsonObject> checks;

@@ -7,7 +7,7 @@
 #include "lab/run/diagnostics.hpp"
 #include "lab/run/evaluation.hpp"
 #include "lab/support/machine.hpp"
-#include "lab/tools/verify_device.hpp"
+#include "lab/tools/parity.hpp"
 
 namespace gyre::lab {
 namespace {

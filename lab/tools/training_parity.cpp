@@ -1,9 +1,8 @@
-#include "lab/tools/training_parity.hpp"
-
 #include <cmath>
 
 #include "core/error.hpp"
 #include "lab/data/random_batch.hpp"
+#include "lab/tools/parity.hpp"
 #include "optim/recipes.hpp"
 
 namespace gyre::lab {

@@ -5,7 +5,7 @@
 #include "lab/run/folder.hpp"
 #include "lab/run/trainer.hpp"
 #include "lab/support/values.hpp"
-#include "lab/tools/verify_device.hpp"
+#include "lab/tools/parity.hpp"
 #include "tests/cuda/gpu.hpp"
 #include "tests/lab/workspace.hpp"
 
@@ -133,18 +133,21 @@ void run_benchmarks() {
 
 // One test, since a process verifies the GPU before it first uses it.
 TEST_F(CudaCommands, DoWhatTheyDoOnTheCpu) {
-  train_on_both();
-  resume_on_both();
-  use_each_others_models();
-  orthogonalize_a_file();
-  run_benchmarks();
+  test::on_one_card([] {
+    train_on_both();
+    resume_on_both();
+    use_each_others_models();
+    orthogonalize_a_file();
+    run_benchmarks();
+  });
 }
 
 TEST_F(CudaCommands, AWrongKernelStopsThemBeforeTheyWriteAnything) {
   kernels::Backend broken = kernels::on(Device::cuda);
   broken.adam = [](const kernels::Adam&) {};
   const kernels::UseBackend in_use(broken);
-  const Reply reply = reply_to(tiny_training + " --out run --device cuda");
+  Reply reply;
+  test::on_one_card([&] { reply = reply_to(tiny_training + " --out run --device cuda"); });
   EXPECT_EQ(reply.status, 1);
   EXPECT_THAT(reply.errors,
               HasSubstr("cuda gives wrong results on this machine, so it is not used: adam in f32"));

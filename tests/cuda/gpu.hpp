@@ -28,6 +28,9 @@ void on_small_cards(const std::function<void()>& body);
 /// Runs `body` in each order of warps, on one card. A GPU runs it as often, in whatever order it likes.
 void in_each_order(const std::function<void()>& body);
 
+/// Runs `body` once. The twin plays an H100 with so few multiprocessors that it is soon filled.
+void on_one_card(const std::function<void()>& body);
+
 std::vector<kernels::parity::Case> cases_of(
     std::string_view kernel, std::vector<kernels::parity::Case> cases = kernels::parity::all_cases());
 

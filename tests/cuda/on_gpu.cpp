@@ -16,6 +16,8 @@ void on_each_card(const std::function<void()>& body) { body(); }
 
 void on_small_cards(const std::function<void()>& body) { body(); }
 
+void on_one_card(const std::function<void()>& body) { body(); }
+
 void in_each_order(const std::function<void()>& body) {
   for (int round = 0; round < 3; ++round) body();
 }

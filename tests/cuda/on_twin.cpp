@@ -32,6 +32,12 @@ void on_small_cards(const std::function<void()>& body) {
   with_each(all, body);
 }
 
+void on_one_card(const std::function<void()>& body) {
+  kernels::cuda::Properties small = twin::h100;
+  small.multiprocessors = 2;
+  with_each({{small}}, body);
+}
+
 void in_each_order(const std::function<void()>& body) {
   with_each({{.order = Order::ascending}, {.order = Order::descending}, {.order = Order::shuffled, .seed = 1}},
             body);

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/queue.hpp"
 #include "lab/data/random_batch.hpp"
-#include "lab/tools/training_parity.hpp"
+#include "lab/tools/parity.hpp"
 #include "optim/recipes.hpp"
 #include "tests/cuda/gpu.hpp"
 #include "tests/expectations.hpp"

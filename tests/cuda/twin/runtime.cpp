@@ -21,10 +21,14 @@ Settings& current_settings() {
 
 /// One range of addresses, which the host can touch only while the GPU works on it.
 struct Memory {
-  static constexpr Index capacity = Index{1} << 32, page = 1 << 16;
+  static constexpr Index capacity = Index{1} << 32, page = 1 << 21;
 
-  std::byte* const start = static_cast<std::byte*>(
-      mmap(nullptr, capacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  /// Every launch changes the pages' protection twice, which is quick only if they are few.
+  Memory() { madvise(start, capacity, MADV_HUGEPAGE); }
+
+  std::byte* const mapped = static_cast<std::byte*>(
+      mmap(nullptr, capacity + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::byte* const start = mapped + -reinterpret_cast<std::uintptr_t>(mapped) % page;
   /// The size at each offset.
   std::map<Index, Index> allocations;
   std::mutex mutex;
