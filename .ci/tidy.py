@@ -73,16 +73,23 @@ def renamed(sources: dict[Path, str], findings: str) -> dict[Path, str]:
     return result
 
 
+def findings_in(sources: dict[Path, str], flags: list[str]) -> str:
+    """Sources that do not compile together, even when renamed, are taken in halves."""
+    findings = tidy(sources, flags)
+    if (distinct := renamed(sources, findings)) != sources:
+        findings = tidy(distinct, flags)
+    errors = re.findall(r"/.*clang-diagnostic-error.*", findings)
+    if not errors or len(sources) == 1:
+        return findings
+    print(f"  halving {len(sources)} sources, which is slower, after {errors[0]}", flush=True)
+    items, half = list(sources.items()), len(sources) // 2
+    return findings_in(dict(items[:half]), flags) + findings_in(dict(items[half:]), flags)
+
+
 def check(target: Target) -> str:
     start = time.monotonic()
-    sources = {source: source.read_text() for source in target.sources}
-    findings, note = tidy(sources, target.flags), ""
-    if (distinct := renamed(sources, findings)) != sources:
-        findings = tidy(distinct, target.flags)
-    if (errors := re.findall(r"/.*clang-diagnostic-error.*", findings)) and len(sources) > 1:
-        note = f", file by file, since they do not compile when joined: {errors[0]}"
-        findings = "".join(tidy({source: text}, target.flags) for source, text in sources.items())
-    print(f"  {target.name}: {time.monotonic() - start:.0f} s{note}", flush=True)
+    findings = findings_in({source: source.read_text() for source in target.sources}, target.flags)
+    print(f"  {target.name}: {time.monotonic() - start:.0f} s", flush=True)
     return findings
 
 
