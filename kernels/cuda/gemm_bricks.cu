@@ -16,7 +16,7 @@ struct Tiling {
   static constexpr int bricks = side_in_bricks, down = warp_down, across = warp_across, stages = ring;
   using Order = TileOrder<bricks * brick_side, bricks * brick_side>;
   static constexpr int warps = bricks * bricks / (down * across), threads = warps * warp_size;
-  static constexpr int stage_size = 2 * bricks * brick_size, shared_bytes = stages * stage_size * sizeof(T);
+  static constexpr int stage_size = 2 * bricks * brick_size<T>, shared_bytes = stages * stage_size * sizeof(T);
 
   /// The first row and column of a warp's bricks, in bricks.
   static constexpr int first_row(int warp) { return warp / (bricks / across) * down; }
@@ -27,7 +27,7 @@ struct Tiling {
 template <class T>
 using Small = Tiling<T, 2, 1, 1, 12 / sizeof(T)>;
 template <class T>
-using Large = std::conditional_t<sizeof(T) == 2, Tiling<T, 4, 2, 2, 4>, Tiling<T, 4, 2, 1, 3>>;
+using Large = std::conditional_t<sizeof(T) == 2, Tiling<T, 4, 2, 2, 4>, Tiling<T, 4, 2, 1, 2>>;
 
 template <class Tiles>
 struct TileParams {
@@ -40,52 +40,83 @@ struct TileParams {
   float* parked;
 };
 
-/// Starts to copy the bricks of an operand that lie side by side from `outer`, at one depth.
-template <class Tiles, Contiguous contiguous, class T>
-__device__ __forceinline__ void fetch_bricks(T* bricks, const View& view, int matrix, int outer, int depth) {
-  constexpr int run = 16 / sizeof(T), runs_per_row = brick_side / run, runs_per_brick = brick_size / run;
-  constexpr bool along_depth = contiguous == Contiguous::depth;
-  const T* source = static_cast<const T*>(view.data) + matrix * view.matrix_stride;
-  unrolled<runs_per_brick / Tiles::threads>([&](int pass) {
-    const unsigned index = pass * Tiles::threads + threadIdx.x % Tiles::threads, line = index / runs_per_row;
-    const int row_in_brick = line % 8 * 4 + line / 8, col_in_brick = index % runs_per_row * run;
-    unrolled<Tiles::bricks>([&](int brick) {
-      const int row = row_in_brick + (along_depth ? outer + brick * brick_side : depth);
-      const int col = col_in_brick + (along_depth ? depth : outer + brick * brick_side);
-      const int present = row < static_cast<int>(view.rows) ? static_cast<int>(view.cols) - col : 0;
-      copy_async(bricks + brick * brick_size + brick_offset<T>(row_in_brick, col_in_brick),
-                 source + row * view.row_stride + col, std::clamp(present, 0, +run) * sizeof(T));
-    });
-  });
-}
+/// A thread's part in copying an operand's bricks of one tile, depth after depth: a run of 16 bytes from each.
+template <class Tiles, Contiguous contiguous>
+class BrickFeed {
+  using T = typename Tiles::T;
+  static constexpr bool along_depth = contiguous == Contiguous::depth;
+  static constexpr int run = 16 / sizeof(T), runs_per_row = brick_side / run;
+  /// The threads cover this many of a brick's planes at once.
+  static constexpr int planes = Tiles::threads / (8 * runs_per_row);
+
+ public:
+  __device__ __forceinline__ BrickFeed(const View& view, int matrix, int outer, int depth)
+      : stride_(view.row_stride),
+        rows_left_(static_cast<int>(view.rows) - (along_depth ? outer : depth)),
+        cols_left_(static_cast<int>(view.cols) - (along_depth ? depth : outer)) {
+    source_ = static_cast<const T*>(view.data) + matrix * view.matrix_stride +
+              (view.rows - rows_left_ + row() + plane()) * stride_ + (view.cols - cols_left_ + col());
+  }
+
+  __device__ __forceinline__ void fetch(T* bricks) {
+    constexpr int side = Tiles::bricks * brick_side;
+    T* target = in_brick(bricks, row(), col(), plane());
+    const auto copy_all = [&](const auto& bytes_at) {
+      unrolled<Tiles::bricks * 4 / planes>([&](int i) {
+        const int brick = i % Tiles::bricks, later_plane = i / Tiles::bricks * planes;
+        const int down = later_plane + (along_depth ? brick * brick_side : 0);
+        const int along = along_depth ? 0 : brick * brick_side;
+        copy_async(in_brick(target + brick * brick_size<T>, 0, 0, later_plane), source_ + down * stride_ + along,
+                   bytes_at(row() + plane() + down, col() + along));
+      });
+    };
+    if (rows_left_ >= (along_depth ? side : brick_side) && cols_left_ >= (along_depth ? brick_side : side)) {
+      copy_all([](int, int) { return 16; });
+    } else {
+      copy_all([&](int i, int j) { return i < rows_left_ ? std::clamp(cols_left_ - j, 0, +run) * sizeof(T) : 0; });
+    }
+    source_ += along_depth ? brick_side : brick_side * stride_;
+    (along_depth ? cols_left_ : rows_left_) -= brick_side;
+  }
+
+ private:
+  __device__ static int plane() { return threadIdx.x / (8 * runs_per_row); }
+  __device__ static int row() { return threadIdx.x / runs_per_row % 8 * 4; }
+  __device__ static int col() { return threadIdx.x % runs_per_row * run; }
+
+  const T* source_;
+  Index stride_;
+  int rows_left_, cols_left_;
+};
 
 template <class Tiles, Contiguous left, Contiguous right>
 __device__ __forceinline__ void sum_tile(Patch (&sums)[Tiles::down][Tiles::across], const TileParams<Tiles>& p,
                                          const Corner& tile) {
+  using T = typename Tiles::T;
+  constexpr int right_offset = Tiles::bricks * brick_size<T>, ahead = Tiles::stages - 1;
   const int first = blockIdx.y * p.part_depth;
   const int steps = std::min<int>(p.part_depth, ceil_div(p.op.a.cols, brick_side) - first);
-  const auto stage = [](unsigned step) {
-    return shared_memory<typename Tiles::T>() + step % Tiles::stages * Tiles::stage_size;
-  };
-  constexpr int right_offset = Tiles::bricks * brick_size, ahead = Tiles::stages - 1;
-
-#pragma unroll 1
-  for (int step = -ahead; step < steps; ++step) {
-    if (step >= 0) {
-      // Past the barrier this step's stage is full, and the last step's is free.
-      wait_for_copies<ahead - 1>();
-      sync_block();
-    }
-    if (const int next = step + ahead; next < steps) {
-      const int depth = (first + next) * brick_side;
-      fetch_bricks<Tiles, left>(stage(next), p.a.view, tile.matrix, tile.row, depth);
-      fetch_bricks<Tiles, right>(stage(next) + right_offset, p.b.view, tile.matrix, tile.col, depth);
+  BrickFeed<Tiles, left> a(p.a.view, tile.matrix, tile.row, first * brick_side);
+  BrickFeed<Tiles, right> b(p.b.view, tile.matrix, tile.col, first * brick_side);
+  const auto stage = [](unsigned step) { return shared_memory<T>() + step % Tiles::stages * Tiles::stage_size; };
+  const auto fetch = [&](int step) {
+    if (step < steps) {
+      a.fetch(stage(step));
+      b.fetch(stage(step) + right_offset);
     }
     commit_copies();
-    if (step >= 0) {
-      multiply_bricks<left, right>(sums, stage(step) + Tiles::first_row(warp_index()) * brick_size,
-                                   stage(step) + right_offset + Tiles::first_col(warp_index()) * brick_size);
-    }
+  };
+
+#pragma unroll 1
+  for (int step = 0; step < ahead; ++step) fetch(step);
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    // Past the barrier this step's stage is full, and the last step's is free.
+    wait_for_copies<ahead - 1>();
+    sync_block();
+    fetch(step + ahead);
+    multiply_bricks<left, right>(sums, stage(step) + Tiles::first_row(warp_index()) * brick_size<T>,
+                                 stage(step) + right_offset + Tiles::first_col(warp_index()) * brick_size<T>);
   }
 }
 

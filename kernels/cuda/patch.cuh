@@ -97,14 +97,11 @@ __device__ __forceinline__ void narrow_into(BFloat16& element, float value) {
   element.bits = static_cast<std::uint16_t>(pack_bf16(value, 0));
 }
 
-/// Calls body(first), with `first` cast to the dtype's own type.
+/// Calls body.operator()<T>() with the dtype's own type.
 template <class Body>
-__device__ __forceinline__ void with_dtype(DType dtype, void* first, const Body& body) {
-  if (dtype == DType::f32) {
-    body(static_cast<float*>(first));
-  } else {
-    body(static_cast<BFloat16*>(first));
-  }
+__device__ __forceinline__ void with_type(DType dtype, const Body& body) {
+  if (dtype == DType::f32) return body.template operator()<float>();
+  body.template operator()<BFloat16>();
 }
 
 /// Visits a rectangle of a view with contiguous rows: by whole_row(i, at) if all of it exists and is aligned,
@@ -115,10 +112,10 @@ __device__ __forceinline__ void visit(const View& view, const Corner& corner, co
   const int height = static_cast<int>(view.rows) - corner.row, width = static_cast<int>(view.cols) - corner.col;
   const Index stride = view.row_stride;
   const Index offset = corner.matrix * view.matrix_stride + corner.row * stride + corner.col;
-  with_dtype(view.dtype, view.data, [&](auto* data) {
-    constexpr std::size_t run_bytes = std::min<std::size_t>(cols * sizeof *data, 16);
-    auto* first = data + offset;
-    const bool is_aligned = (reinterpret_cast<std::uintptr_t>(first) | stride * sizeof *data) % run_bytes == 0;
+  with_type(view.dtype, [&]<class T>() {
+    constexpr std::size_t run_bytes = std::min<std::size_t>(cols * sizeof(T), 16);
+    T* first = static_cast<T*>(view.data) + offset;
+    const bool is_aligned = (reinterpret_cast<std::uintptr_t>(first) | stride * sizeof(T)) % run_bytes == 0;
     if (height >= rows && width >= cols && is_aligned) {
       unrolled<rows>([&](int i) { whole_row(i, [&](int j) { return first + i * stride + j; }); });
     } else {

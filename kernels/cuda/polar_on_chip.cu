@@ -45,7 +45,7 @@ struct Work {
       for (const Operand& target : {op.result, op.copy}) {
         if (!target) continue;
         int& bytes = buffer_bytes[static_cast<int>(target.buffer)];
-        bytes = std::max<int>(bytes, job.down * job.across_of(target) * brick_size * size_of(target.dtype));
+        bytes = std::max<int>(bytes, job.down * job.across_of(target) * brick_bytes(size_of(target.dtype)));
       }
       // A multiprocessor sums a brick's 32 terms in about 32 cycles in bf16, and 256 in f32.
       const int depth = op.a ? job.across_of(op.a) : 0;

@@ -92,21 +92,19 @@ class Team {
     return {matrix_, row * brick_side + patch_row(), col * brick_side + patch_col()};
   }
 
-  __device__ __forceinline__ void* data(const Operand& operand) const {
+  /// The brick that holds a row and a column.
+  template <class T>
+  __device__ __forceinline__ T* brick_of(const Operand& operand, unsigned row, unsigned col) const {
     const int index = static_cast<int>(operand.buffer);
-    return ((job_.in_shared >> index & 1U) != 0 ? shared_memory() : scratch()) + job_.offsets[index];
-  }
-
-  /// In elements, to the brick that holds a row and a column.
-  __device__ int brick_start(const Operand& operand, unsigned row, unsigned col) const {
-    return (row / brick_side * job_.across_of(operand) + col / brick_side) * brick_size;
+    std::byte* first = ((job_.in_shared >> index & 1U) != 0 ? shared_memory() : scratch()) + job_.offsets[index];
+    const int brick = row / brick_side * job_.across_of(operand) + col / brick_side;
+    return reinterpret_cast<T*>(first) + brick * brick_size<T>;
   }
 
   __device__ __forceinline__ Patch load(const Operand& operand, const Corner& corner) const {
     Patch patch;
-    with_dtype(operand.dtype, data(operand), [&](auto* first) {
-      patch =
-          load_from_brick<4, 8>(first + brick_start(operand, corner.row, corner.col), patch_row(), patch_col());
+    with_type(operand.dtype, [&]<class T>() {
+      patch = load_from_brick<8>(brick_of<T>(operand, corner.row, corner.col), patch_row(), patch_col());
     });
     return patch;
   }
@@ -114,9 +112,9 @@ class Team {
   template <int cols>
   __device__ __forceinline__ void store(const Operand& operand, const Corner& corner,
                                         const Rectangle<4, cols>& values) const {
-    with_dtype(operand.dtype, data(operand), [&](auto* first) {
-      store_in_brick(first + brick_start(operand, corner.row, corner.col), corner.row & (brick_side - 4),
-                     corner.col & (brick_side - cols), values);
+    with_type(operand.dtype, [&]<class T>() {
+      store_in_brick(brick_of<T>(operand, corner.row, corner.col), corner.row % brick_side,
+                     corner.col % brick_side, values);
     });
   }
 
@@ -134,15 +132,14 @@ class Team {
   __device__ __forceinline__ void multiply(Patch (&sums)[1][1], const Operand& a, const Operand& b,
                                            const Corner& corner, int slice, int slices) const {
     constexpr bool along_depth = right == Contiguous::depth;
-    const T* a_bricks = static_cast<const T*>(data(a)) + brick_start(a, corner.row, 0);
-    const T* b_bricks = static_cast<const T*>(data(b)) +
-                        (along_depth ? brick_start(b, corner.col, 0) : brick_start(b, 0, corner.col));
-    const int b_step = along_depth ? brick_size : job_.across_of(b) * brick_size;
+    const T* a_bricks = brick_of<T>(a, corner.row, 0);
+    const T* b_bricks = along_depth ? brick_of<T>(b, corner.col, 0) : brick_of<T>(b, 0, corner.col);
+    const int b_step = (along_depth ? 1 : job_.across) * brick_size<T>;
     const int first = job_.across_of(a) * slice / slices, last = job_.across_of(a) * (slice + 1) / slices;
     // Unrolled so that several bricks' loads are under way at once.
 #pragma unroll(sizeof(T) == 2 ? 4 : 1)
     for (int k = first; k < last; ++k) {
-      multiply_bricks<Contiguous::depth, right>(sums, a_bricks + k * brick_size, b_bricks + k * b_step);
+      multiply_bricks<Contiguous::depth, right>(sums, a_bricks + k * brick_size<T>, b_bricks + k * b_step);
     }
   }
 
@@ -155,7 +152,7 @@ class Team {
 #pragma unroll 1
     for (int term = 0; term < terms; ++term) {
       const Operand a = term == 0 ? op.a : op.b, b = term == 0 ? op.b : op.a;
-      with_dtype(a.dtype, nullptr, [&]<class T>(T*) {
+      with_type(a.dtype, [&]<class T>() {
         if (is_square(op.result.buffer))
           return multiply<Contiguous::depth, T>(sums, a, b, corner, slice, slices);
         multiply<Contiguous::outer, T>(sums, a, b, corner, slice, slices);
