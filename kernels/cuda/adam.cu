@@ -20,16 +20,15 @@ struct AdamJob {
 
 using AdamJobs = JobList<AdamJob, 40>;
 
-__device__ void adam_kernel(const AdamJobs& jobs) {
-  jobs.run_own([](const AdamJob& job, int block) {
-    const float factor = job.gradient_factor != nullptr ? *job.gradient_factor : 1;
-    const Index first = Index{block} * elements_per_block,
-                last = std::min(job.size, first + elements_per_block);
-    for (Index i = first + thread_index(); i < last; i += threads) {
-      const float kept = job.keep != 0 ? job.keep * job.out[i] : 0;
-      job.out[i] = kept - job.rate * job.adam.direction(i, factor * job.gradient[i]);
-    }
-  });
+__device__ __forceinline__ void adam_kernel(const AdamJobs& jobs) {
+  int block = 0;
+  const AdamJob& job = jobs.own(block);
+  const float factor = job.gradient_factor != nullptr ? *job.gradient_factor : 1;
+  const Index first = Index{block} * elements_per_block, last = std::min(+job.size, first + elements_per_block);
+  for (Index i = first + thread_index(); i < last; i += threads) {
+    const float kept = job.keep != 0 ? job.keep * job.out[i] : 0;
+    job.out[i] = kept - job.rate * job.adam.direction(i, factor * job.gradient[i]);
+  }
 }
 
 void add(AdamJobs& jobs, const AdamJob& job) { jobs.add(job, ceil_div(job.size, elements_per_block)); }

@@ -13,7 +13,8 @@ namespace gyre::kernels::cuda {
 
 constexpr int brick_side = 32;
 
-/// In elements. A brick is four planes, of which plane p holds rows p, p + 4 and so on. Those of f32 are padded.
+/// In elements. A brick is four planes, of which plane p holds rows p, p + 4 and so on. Those of f32 are
+/// padded.
 constexpr int plane_size(Index element_bytes) { return element_bytes == sizeof(float) ? 8 * 36 : 8 * 32; }
 constexpr int brick_bytes(Index element_bytes) { return 4 * plane_size(element_bytes) * element_bytes; }
 template <class T>
@@ -64,8 +65,8 @@ __device__ __forceinline__ BrickFragment load_fragment(const BFloat16* brick) {
       const auto odd =
           aligned<Pack<std::uint32_t, 2>>(in_brick(brick, depth + i / 2 * 4, outer, i % 2 * 2 + 1));
       unrolled<2>([&](int word) {
-        fragment.pairs[2 * word][i] = (even[word] & 0xFFFFU) | odd[word] << 16;
-        fragment.pairs[2 * word + 1][i] = even[word] >> 16 | (odd[word] & 0xFFFF0000U);
+        fragment.pairs[2 * word][i] = pair_of<false>(even[word], odd[word]);
+        fragment.pairs[2 * word + 1][i] = pair_of<true>(even[word], odd[word]);
       });
     }
   });
@@ -97,7 +98,8 @@ __device__ __forceinline__ void multiply_bricks(Patch (&sums)[down][across], con
     BrickFragment rows = load_fragment<left>(a + m * brick_size<BFloat16>);
     // The tensor cores want these words in other registers than a vector load fills. An xor with 0 that the
     // compiler cannot see through moves each once, where it would move them for every product.
-    if constexpr (left == Contiguous::depth) unrolled<16>([&](int i) { rows.pairs[i / 4][i % 4] ^= threadIdx.y; });
+    if constexpr (left == Contiguous::depth)
+      unrolled<16>([&](int i) { rows.pairs[i / 4][i % 4] ^= threadIdx.y; });
     unrolled<2>(
         [&](int half) { unrolled<across>([&](int n) { multiply_half(sums[m][n], rows, columns[n], half); }); });
   });
@@ -115,10 +117,11 @@ __device__ __forceinline__ Square load_square(const float* brick, int outer, int
 
 template <Contiguous left, Contiguous right, int down, int across>
 __device__ __forceinline__ void multiply_bricks(Patch (&sums)[down][across], const float* a, const float* b) {
-#pragma unroll(8 / (down * across))
+#pragma unroll 4
   for (int depth = 0; depth < brick_side; depth += 4) {
     Square rows[down];
-    unrolled<down>([&](int m) { rows[m] = load_square<left>(a + m * brick_size<float>, patch_row(), 0, depth); });
+    unrolled<down>(
+        [&](int m) { rows[m] = load_square<left>(a + m * brick_size<float>, patch_row(), 0, depth); });
     unrolled<2 * across>([&](int group) {
       const int n = group / 2, first = group % 2 * 4;
       const Square columns = load_square<right>(b + n * brick_size<float>, patch_col(), first, depth);

@@ -1,4 +1,3 @@
-#include <array>
 #include <vector>
 
 #include "kernels/cuda/adam.cuh"
@@ -7,16 +6,34 @@
 #include "kernels/flow.hpp"
 
 namespace gyre::kernels::cuda {
+namespace {
+
+using Runner = void (*)(std::span<const FusedStep>);
+
+Runner runner_of(const FusedStep& step) {
+  if (step.rule == FusedStep::Rule::adam) return adam_steps;
+  return fits_on_chip(step) ? polar_steps_on_chip : polar_steps_tiled;
+}
+
+}  // namespace
 
 bool fuses(const FusedStep& step) { return step.rule != FusedStep::Rule::dervish || fits_on_chip(step); }
 
+/// Lists run side by side, so that one's products fill the multiprocessors that another's leave idle.
 void fused_steps(std::span<const FusedStep> steps) {
-  constexpr std::array runners{polar_steps_on_chip, polar_steps_tiled, adam_steps};
-  std::array<std::vector<FusedStep>, runners.size()> lists;
+  struct List {
+    Runner run;
+    std::vector<FusedStep> steps;
+  };
+  std::vector<List> lists;
   for (const FusedStep& step : steps) {
-    lists[step.rule == FusedStep::Rule::adam ? 2 : fits_on_chip(step) ? 0 : 1].push_back(step);
+    const Runner run = runner_of(step);
+    const auto found = std::ranges::find_if(lists, [&](const List& list) {
+      return list.run == run && (run != polar_steps_tiled || fits_in_batch(list.steps, step));
+    });
+    (found != lists.end() ? *found : lists.emplace_back(List{run})).steps.push_back(step);
   }
-  side_by_side(Device::cuda, runners.size(), [&](Index i) { runners[i](lists[i]); });
+  side_by_side(Device::cuda, std::ssize(lists), [&](Index i) { lists[i].run(lists[i].steps); });
 }
 
 /// This is Muon without momentum, from a weight that is not kept.
@@ -30,7 +47,7 @@ void newton_schulz(const NewtonSchulz& op) {
                        .steps = op.steps,
                        .precision = op.precision,
                        .normalize = op.normalize};
-  (fits_on_chip(step) ? polar_steps_on_chip : polar_steps_tiled)({&step, 1});
+  runner_of(step)({&step, 1});
 }
 
 }  // namespace gyre::kernels::cuda

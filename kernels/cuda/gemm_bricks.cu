@@ -66,14 +66,15 @@ class BrickFeed {
         const int brick = i % Tiles::bricks, later_plane = i / Tiles::bricks * planes;
         const int down = later_plane + (along_depth ? brick * brick_side : 0);
         const int along = along_depth ? 0 : brick * brick_side;
-        copy_async(in_brick(target + brick * brick_size<T>, 0, 0, later_plane), source_ + down * stride_ + along,
-                   bytes_at(row() + plane() + down, col() + along));
+        copy_async(in_brick(target + brick * brick_size<T>, 0, 0, later_plane),
+                   source_ + down * stride_ + along, bytes_at(row() + plane() + down, col() + along));
       });
     };
     if (rows_left_ >= (along_depth ? side : brick_side) && cols_left_ >= (along_depth ? brick_side : side)) {
       copy_all([](int, int) { return 16; });
     } else {
-      copy_all([&](int i, int j) { return i < rows_left_ ? std::clamp(cols_left_ - j, 0, +run) * sizeof(T) : 0; });
+      copy_all(
+          [&](int i, int j) { return i < rows_left_ ? std::clamp(cols_left_ - j, 0, +run) * sizeof(T) : 0; });
     }
     source_ += along_depth ? brick_side : brick_side * stride_;
     (along_depth ? cols_left_ : rows_left_) -= brick_side;
@@ -98,7 +99,9 @@ __device__ __forceinline__ void sum_tile(Patch (&sums)[Tiles::down][Tiles::acros
   const int steps = std::min<int>(p.part_depth, ceil_div(p.op.a.cols, brick_side) - first);
   BrickFeed<Tiles, left> a(p.a.view, tile.matrix, tile.row, first * brick_side);
   BrickFeed<Tiles, right> b(p.b.view, tile.matrix, tile.col, first * brick_side);
-  const auto stage = [](unsigned step) { return shared_memory<T>() + step % Tiles::stages * Tiles::stage_size; };
+  const auto stage = [](unsigned step) {
+    return shared_memory<T>() + step % Tiles::stages * Tiles::stage_size;
+  };
   const auto fetch = [&](int step) {
     if (step < steps) {
       a.fetch(stage(step));
@@ -128,7 +131,7 @@ __device__ __forceinline__ Corner patch_corner(const Corner& tile, int warp, int
 }
 
 template <class Tiles>
-__device__ void gemm_kernel(const TileParams<Tiles>& p) {
+__device__ __forceinline__ void gemm_kernel(const TileParams<Tiles>& p) {
   constexpr int across = Tiles::across, patches = Tiles::down * across;
   const Corner tile = p.order.corner(blockIdx.x);
   Patch sums[Tiles::down][across] = {};
@@ -139,12 +142,18 @@ __device__ void gemm_kernel(const TileParams<Tiles>& p) {
     const Index slot = (blockIdx.y * p.order.count() + blockIdx.x) * Tiles::warps + warp_index();
     return park_patch(p.parked, slot, sums[0][0]);
   }
-  // Patches move up one by one, so that one copy of the epilogue serves them all.
+  if (patches == 1) return finish(p.op, patch_corner<Tiles>(tile, warp_index()), sums[0][0]);
+
+  // Several patches wait where the ring was, which frees the registers for one copy of the epilogue.
+  static_assert(Tiles::warps * patches * warp_patch_bytes <= Tiles::shared_bytes);
+  float* slots = shared_memory<float>();
+  sync_block();
+  unrolled<patches>(
+      [&](int i) { park_patch(slots, warp_index() * patches + i, sums[i / across][i % across]); });
 #pragma unroll 1
-  for (int done = 0; done < patches; ++done) {
-    finish(p.op, patch_corner<Tiles>(tile, warp_index(), done / across, done % across), sums[0][0]);
-    unrolled<patches - 1>(
-        [&](int i) { sums[i / across][i % across] = sums[(i + 1) / across][(i + 1) % across]; });
+  for (int i = 0; i < patches; ++i) {
+    finish(p.op, patch_corner<Tiles>(tile, warp_index(), i / across, i % across),
+           parked_patch(slots, warp_index() * patches + i));
   }
 }
 
@@ -160,10 +169,10 @@ struct GatherParams {
 };
 
 /// A block adds up the parts of one brick of c, in a fixed order.
-__device__ void gather_parts_kernel(const GatherParams& p) {
+__device__ __forceinline__ void gather_parts_kernel(const GatherParams& p) {
   Patch sums{};
   for (int part = warp_index(); part < p.parts; part += gather_warps) {
-    add_parked_patch(sums, p.parked, Index{part} * gridDim.x + blockIdx.x);
+    sums = sums + parked_patch(p.parked, Index{part} * gridDim.x + blockIdx.x);
   }
   fold_patches(sums, gather_warps, shared_memory<float>());
   if (warp_index() > 0) return;

@@ -133,7 +133,7 @@ __device__ __forceinline__ void consume(const Params& p, Shared& shared, int war
   }
 }
 
-__device__ void warpgroup_gemm_kernel(const Params& p) {
+__device__ __forceinline__ void warpgroup_gemm_kernel(const Params& p) {
   if constexpr (is_hopper_target) {
     Shared& shared = *shared_memory<Shared>();
     if (thread_index() == 0) {
@@ -142,8 +142,7 @@ __device__ void warpgroup_gemm_kernel(const Params& p) {
       fence_shared();
     }
     sync_block();
-    // The shuffle shows the compiler that a warp's lanes agree, so that descriptors stay in uniform registers.
-    const int warp = shuffle(warp_index(), 0) - group_threads / warp_size;
+    const int warp = uniform_warp_index() - group_threads / warp_size;
     // A block starts with 168 registers a thread, and 24 + 2·240 = 3·168.
     if (warp < 0) {
       keep_registers<24>();

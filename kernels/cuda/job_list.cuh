@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/cuda/threads.cuh"
 
 namespace gyre::kernels::cuda {
@@ -11,7 +9,7 @@ template <class Job, int capacity>
 class JobList {
  public:
   bool is_full() const { return count_ == capacity; }
-  Index blocks() const { return ends_[count_]; }
+  constexpr Index blocks() const { return ends_[count_]; }
 
   void add(const Job& job, Index blocks) {
     jobs_[count_] = job;
@@ -19,13 +17,12 @@ class JobList {
     ++count_;
   }
 
-  /// Calls body(job, the block's place in its run), unless the block is past the last job.
-  template <class Body>
-  __device__ __forceinline__ void run_own(const Body& body) const {
-    const int block = static_cast<int>(blockIdx.x);
+  /// The calling block's job, and its place in that job's run. It must not be past the last job.
+  __device__ __forceinline__ const Job& own(int& place) const {
     int job = 0;
-    while (job < count_ && block >= ends_[job + 1]) ++job;
-    if (job < count_) body(jobs_[job], block - ends_[job]);
+    while (static_cast<int>(blockIdx.x) >= ends_[job + 1]) ++job;
+    place = static_cast<int>(blockIdx.x) - ends_[job];
+    return jobs_[job];
   }
 
  private:

@@ -170,11 +170,11 @@ __device__ __forceinline__ void park_patch(float* slots, Index slot, const Patch
   unrolled<4>([&](int i) { store_row(patch[i], [&](int j) { return first + (8 * i + j) * warp_size; }); });
 }
 
-__device__ __forceinline__ void add_parked_patch(Patch& sums, const float* slots, Index slot) {
+__device__ __forceinline__ Patch parked_patch(const float* slots, Index slot) {
   const float* first = slots + slot * (warp_patch_bytes / 4) + 4 * lane_index();
   Patch patch;
   unrolled<4>([&](int i) { load_row(patch[i], [&](int j) { return first + (8 * i + j) * warp_size; }); });
-  sums = sums + patch;
+  return patch;
 }
 
 /// Adds up the patches of each run of `warps` warps, in its first. The whole block calls it, with shared memory
@@ -183,7 +183,8 @@ __device__ __forceinline__ void fold_patches(Patch& sums, int warps, float* scra
   const bool is_first = warp_index() % warps == 0;
   if (!is_first) park_patch(scratch, warp_index(), sums);
   sync_block();
-  for (int other = 1; is_first && other < warps; ++other) add_parked_patch(sums, scratch, warp_index() + other);
+  for (int other = 1; is_first && other < warps; ++other)
+    sums = sums + parked_patch(scratch, warp_index() + other);
   sync_block();
 }
 

@@ -8,12 +8,12 @@
 
 namespace gyre::kernels::cuda {
 
-/// A thread's patch in each of the buffers that are shaped as a step's weight.
+/// A thread's patch in each of the buffers that are shaped as a step's weight, laid wide.
 struct WeightPatch {
   const FusedStep& step;
   Corner corner;
-  /// Whether the corner and the patch are those of the transpose.
-  bool transposed = false;
+
+  __device__ bool is_tall() const { return step.weight.rows > step.weight.cols; }
 
   __device__ __forceinline__ View view(const void* buffer) const {
     const View& weight = step.weight;
@@ -22,12 +22,12 @@ struct WeightPatch {
   }
 
   __device__ __forceinline__ Patch load(const void* buffer) const {
-    if (transposed) return load_rectangle<8, 4>(view(buffer), corner.transposed()).transposed();
+    if (is_tall()) return load_rectangle<8, 4>(view(buffer), corner.transposed()).transposed();
     return load_rectangle(view(buffer), corner);
   }
 
   __device__ __forceinline__ void store(void* buffer, const Patch& patch) const {
-    if (transposed) return store_rectangle(view(buffer), corner.transposed(), patch.transposed());
+    if (is_tall()) return store_rectangle(view(buffer), corner.transposed(), patch.transposed());
     store_rectangle(view(buffer), corner, patch);
   }
 
@@ -76,7 +76,9 @@ __device__ __forceinline__ float root_of_inverse_norm(const double* parts, int c
 bool fits_on_chip(const FusedStep& step);
 /// Any mix of steps that fit, in as few launches as the list allows: polar_on_chip.cu.
 void polar_steps_on_chip(std::span<const FusedStep> steps);
-/// Muon's steps of any size, with a Gemm for each product of each shape: polar_tiled.cu.
-void polar_steps_tiled(std::span<const FusedStep> steps);
+/// Whether one more of Muon's steps, of any size, can join a batch that is not empty.
+bool fits_in_batch(std::span<const FusedStep> batch, const FusedStep& step);
+/// Such a batch, with one Gemm for each product: polar_tiled.cu.
+void polar_steps_tiled(std::span<const FusedStep> batch);
 
 }  // namespace gyre::kernels::cuda

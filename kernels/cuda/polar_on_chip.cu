@@ -20,11 +20,12 @@ struct Params {
   Instruction instructions[most_instructions];
 };
 
-__device__ void polar_kernel(const Params& p) {
-  p.jobs.run_own([&](const Job& job, int block) {
-    const Team team(job, block);
-    for (int i = job.first_instruction; i < job.last_instruction; ++i) team.run(p.instructions[i]);
-  });
+__device__ __forceinline__ void polar_kernel(const Params& p) {
+  if (blockIdx.x >= p.jobs.blocks()) return;  // It only fills up the last cluster.
+  int block = 0;
+  const Job& job = p.jobs.own(block);
+  const Team team(job, block);
+  for (int i = job.first_instruction; i < job.last_instruction; ++i) team.run(p.instructions[i]);
 }
 
 /// A job, and what it asks of its team.

@@ -42,19 +42,22 @@ struct Job {
 class Team {
  public:
   __device__ __forceinline__ Team(const Job& job, int block)
-      : job_(job), matrix_(block / job.team_blocks), rank_(block % job.team_blocks) {}
+      : job_(job),
+        matrix_(block / job.team_blocks),
+        rank_(block % job.team_blocks),
+        warp_(uniform_warp_index()) {}
 
   /// The whole team calls it.
   __device__ __forceinline__ void run(const Instruction& op) const {
     const bool symmetric = is_square(op.result.buffer);
     const int bricks = job_.bricks_of(op);
-    const int slices = depth_slices(op, bricks), slice = warp_index() % slices;
+    const int slices = depth_slices(op, bricks), slice = warp_ % slices;
     const float root = op.normalizes ? root_of_inverse_norm(norm_parts(), warps()) : 1;
     if (op.source == Source::turned_frame) step_scales();
 
     double squares = 0;
     for (int first = 0; first < bricks; first += warps() / slices) {
-      const int brick = first + warp_index() / slices * job_.team_blocks + rank_;
+      const int brick = first + warp_ / slices * job_.team_blocks + rank_;
       const Corner corner = corner_of(brick, symmetric);
       Patch patch = brick < bricks ? from_source(op, corner, slice, slices) : Patch{};
       if (slices > 1) fold_patches(patch, slices, shared_memory<float>());
@@ -68,22 +71,20 @@ class Team {
     }
     if (op.measures) {
       squares = fold_lanes(squares, Sum{});
-      if (lane_index() == 0) norm_parts()[rank_ * block_warps + warp_index()] = squares;
+      if (lane_index() == 0) norm_parts()[rank_ * block_warps + warp_] = squares;
     }
     job_.team_blocks > 1 ? sync_cluster() : sync_block();
   }
 
  private:
   __device__ int warps() const { return job_.team_blocks * block_warps; }
-  __device__ int rows() const { return std::min(job_.step.weight.rows, job_.step.weight.cols); }
+  __device__ int rows() const { return std::min<int>(job_.step.weight.rows, job_.step.weight.cols); }
   __device__ std::byte* scratch() const { return job_.scratch + Index{matrix_} * job_.scratch_stride; }
   __device__ double* norm_parts() const { return reinterpret_cast<double*>(scratch()); }
   __device__ float& row_sum(int brick_col, int row) const {
     return reinterpret_cast<float*>(scratch() + Job::norm_bytes)[brick_col * job_.down * brick_side + row];
   }
-  __device__ WeightPatch weight_at(const Corner& corner) const {
-    return {job_.step, corner, job_.step.weight.rows > job_.step.weight.cols};
-  }
+  __device__ WeightPatch weight_at(const Corner& corner) const { return {job_.step, corner}; }
 
   /// Of this lane's patch.
   __device__ __forceinline__ Corner corner_of(int brick, bool symmetric) const {
@@ -96,7 +97,8 @@ class Team {
   template <class T>
   __device__ __forceinline__ T* brick_of(const Operand& operand, unsigned row, unsigned col) const {
     const int index = static_cast<int>(operand.buffer);
-    std::byte* first = ((job_.in_shared >> index & 1U) != 0 ? shared_memory() : scratch()) + job_.offsets[index];
+    std::byte* first =
+        ((job_.in_shared >> index & 1U) != 0 ? shared_memory() : scratch()) + job_.offsets[index];
     const int brick = row / brick_side * job_.across_of(operand) + col / brick_side;
     return reinterpret_cast<T*>(first) + brick * brick_size<T>;
   }
@@ -127,38 +129,45 @@ class Team {
     return slices;
   }
 
-  /// Adds a slice of a·b, or of a·bᵀ.
+  /// One slice of the depth of an instruction's product.
   template <Contiguous right, class T>
-  __device__ __forceinline__ void multiply(Patch (&sums)[1][1], const Operand& a, const Operand& b,
-                                           const Corner& corner, int slice, int slices) const {
+  __device__ __forceinline__ Patch product(const Instruction& op, const Corner& corner, int slice,
+                                           int slices) const {
     constexpr bool along_depth = right == Contiguous::depth;
-    const T* a_bricks = brick_of<T>(a, corner.row, 0);
-    const T* b_bricks = along_depth ? brick_of<T>(b, corner.col, 0) : brick_of<T>(b, 0, corner.col);
+    const int terms = along_depth && op.source == Source::both_ways ? 2 : 1;
+    const int first = job_.across_of(op.a) * slice / slices, last = job_.across_of(op.a) * (slice + 1) / slices;
     const int b_step = (along_depth ? 1 : job_.across) * brick_size<T>;
-    const int first = job_.across_of(a) * slice / slices, last = job_.across_of(a) * (slice + 1) / slices;
-    // Unrolled so that several bricks' loads are under way at once.
+    Patch sums[1][1] = {};
+#pragma unroll 1
+    for (int term = 0; term < terms; ++term) {
+      const Operand left = term == 0 ? op.a : op.b, other = term == 0 ? op.b : op.a;
+      const T* a = brick_of<T>(left, corner.row, 0);
+      const T* b = along_depth ? brick_of<T>(other, corner.col, 0) : brick_of<T>(other, 0, corner.col);
+      // Unrolled so that several bricks' loads are under way at once.
 #pragma unroll(sizeof(T) == 2 ? 4 : 1)
-    for (int k = first; k < last; ++k) {
-      multiply_bricks<Contiguous::depth, right>(sums, a_bricks + k * brick_size<T>, b_bricks + k * b_step);
+      for (int k = first; k < last; ++k) {
+        multiply_bricks<Contiguous::depth, right>(sums, a + k * brick_size<T>, b + k * b_step);
+      }
     }
+    return sums[0][0];
   }
 
   __device__ __forceinline__ Patch from_source(const Instruction& op, const Corner& corner, int slice,
                                                int slices) const {
-    if (op.source == Source::gradient) return from_gradient(corner);
-    if (op.source > Source::gradient) return weight_at(corner).load(job_.step.frame.basis);
-    Patch sums[1][1] = {};
-    const int terms = op.source == Source::both_ways ? 2 : op.source == Source::product ? 1 : 0;
-#pragma unroll 1
-    for (int term = 0; term < terms; ++term) {
-      const Operand a = term == 0 ? op.a : op.b, b = term == 0 ? op.b : op.a;
-      with_type(a.dtype, [&]<class T>() {
-        if (is_square(op.result.buffer))
-          return multiply<Contiguous::depth, T>(sums, a, b, corner, slice, slices);
-        multiply<Contiguous::outer, T>(sums, a, b, corner, slice, slices);
-      });
+    switch (op.source) {
+      case Source::nothing: return {};
+      case Source::gradient: return from_gradient(corner);
+      case Source::basis:
+      case Source::turned_frame: return weight_at(corner).load(job_.step.frame.basis);
+      case Source::product:
+      case Source::both_ways: break;
     }
-    return sums[0][0];
+    Patch sums;
+    with_type(op.a.dtype, [&]<class T>() {
+      sums = is_square(op.result.buffer) ? product<Contiguous::depth, T>(op, corner, slice, slices)
+                                         : product<Contiguous::outer, T>(op, corner, slice, slices);
+    });
+    return sums;
   }
 
   /// diag(s)·patch
@@ -195,7 +204,7 @@ class Team {
       const Index i = Index{matrix_} * rows() + row;
       const float scale =
           step.keep * step.frame.scales[i] - step.rate * job_.scales_adam.direction(i, gradient);
-      step.frame.scales[i] = std::clamp(scale, step.frame.floor, step.frame.cap);
+      step.frame.scales[i] = fminf(fmaxf(scale, step.frame.floor), step.frame.cap);
     }
   }
 
@@ -215,7 +224,7 @@ class Team {
   }
 
   const Job& job_;
-  int matrix_, rank_;
+  int matrix_, rank_, warp_;
 };
 
 }  // namespace gyre::kernels::cuda::polar

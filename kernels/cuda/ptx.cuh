@@ -115,6 +115,12 @@ __device__ __forceinline__ std::uint32_t pack_bf16(float low, float high) {
 __device__ __forceinline__ float low_bf16(std::uint32_t pair) { return __uint_as_float(pair << 16); }
 __device__ __forceinline__ float high_bf16(std::uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000U); }
 
+/// The low or the high elements of two pairs, as a pair.
+template <bool high>
+__device__ __forceinline__ std::uint32_t pair_of(std::uint32_t first, std::uint32_t second) {
+  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
+}
+
 /// 2ˣ within 2 ulp, and 0 where that is subnormal.
 __device__ __forceinline__ float fast_exp2(float x) {
   float power;

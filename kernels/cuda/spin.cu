@@ -18,7 +18,7 @@ struct Params {
   float* totals;
 };
 
-__device__ void spin_f32_kernel(const Params& p) {
+__device__ __forceinline__ void spin_f32_kernel(const Params& p) {
   const auto x = static_cast<float>(p.operand);
   float sums[chains];
   unrolled<chains>([&](int i) { sums[i] = static_cast<float>(thread_index() + i); });
@@ -29,7 +29,7 @@ __device__ void spin_f32_kernel(const Params& p) {
   p.totals[blockIdx.x * threads + threadIdx.x] = sums[0];
 }
 
-__device__ void spin_warps_kernel(const Params& p) {
+__device__ __forceinline__ void spin_warps_kernel(const Params& p) {
   const std::uint32_t a[4] = {p.operand, p.operand, p.operand, p.operand};
   float sums[chains][4];
   unrolled<4 * chains>([&](int i) { sums[i / 4][i % 4] = static_cast<float>(i); });
@@ -42,7 +42,7 @@ __device__ void spin_warps_kernel(const Params& p) {
 
 constexpr int operand_bytes = 4 * box_bytes;
 
-__device__ void spin_warpgroups_kernel(const Params& p) {
+__device__ __forceinline__ void spin_warpgroups_kernel(const Params& p) {
   if constexpr (is_hopper_target) {
     for (int i = thread_index(); i < operand_bytes / 4; i += threads)
       shared_memory<std::uint32_t>()[i] = p.operand;

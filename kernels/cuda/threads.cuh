@@ -12,6 +12,8 @@ namespace gyre::kernels::cuda {
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
 __device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
+/// The same, in a way that shows the compiler that the lanes agree. The whole warp calls it.
+__device__ __forceinline__ int uniform_warp_index() { return shuffle(warp_index(), 0); }
 
 struct Sum {
   template <class T>

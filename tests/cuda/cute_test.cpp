@@ -1,11 +1,19 @@
 #include <gtest/gtest.h>
 
-#include "tests/cuda/twin/layouts.hpp"
+#include <bit>
+
+#include "kernels/cuda/boxes.hpp"
+#include "tests/cuda/twin/hopper_layouts.hpp"
 
 // The twin and the kernels could agree on a wrong layout. CuTe, NVIDIA's own description of each instruction,
 // is the independent witness.
 
 #ifdef GYRE_HAS_CUTE
+
+// On the host, a pointer's value stands for its address in shared memory.
+#define CUTE_CVTA_GENERIC_TO_SHARED_ACTIVATED 1
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): CUDA's name.
+#define __cvta_generic_to_shared reinterpret_cast<std::uintptr_t>
 
 // clang-format off: CuTe's other headers need this one first.
 #include <cute/tensor.hpp>
@@ -55,6 +63,42 @@ TEST(CudaLayouts, LdmatrixAgreesWithCute) {
   EXPECT_EQ(disagreements(plain, bit_of(false)), 0);
   EXPECT_EQ(disagreements(transposed, bit_of(true)), 0);
   EXPECT_GT(disagreements(plain, bit_of(true)), 0);
+}
+
+TEST(CudaLayouts, WgmmaSumsAgreeWithCute) {
+  const cute::GMMA::CLayout_64xN<256> sums;
+  EXPECT_EQ(disagreements(sums, by_columns(wgmma_sums, 64)), 0);
+  EXPECT_GT(disagreements(sums, by_columns(mma_sums, 64)), 0);
+}
+
+/// Four boxes side by side, as a right operand: CuTe's descriptors are the kernels', and each element lies
+/// where the twin's box copy writes it and its wgmma reads it.
+template <cute::GMMA::Major major, class Order>
+void expect_boxes_as_in_cute(Order order) {
+  using cute::_16, cute::_256, cute::_64, cute::bfloat16_t, kernels::cuda::box_bytes,
+      kernels::cuda::box_row_bytes;
+  constexpr bool transposed = static_cast<bool>(major);  // It is wgmma's own flag.
+  constexpr std::uintptr_t start = 179 * 1024;
+  const auto layout =
+      tile_to_shape(cute::GMMA::Layout_SW128_Atom<bfloat16_t, major>{}, cute::Shape<_256, _64>{}, order);
+  const auto boxes = make_tensor(cute::make_smem_ptr(std::bit_cast<bfloat16_t*>(start)), layout);
+
+  for (int depth = 0; depth < 64; ++depth) {
+    const std::uint64_t descriptor = kernels::cuda::box_descriptor(start, depth / 16 * 16, transposed);
+    const auto terms = local_tile(boxes, cute::Shape<_256, _16>{}, cute::make_coord(0, depth / 16));
+    ASSERT_EQ(descriptor, cute::GMMA::make_gmma_desc<major>(terms).desc_) << depth;
+    for (int outer = 0; outer < 256; ++outer) {
+      const auto address = reinterpret_cast<std::uintptr_t>(&boxes(outer, depth));
+      const int row = transposed ? depth : outer % 64, col = transposed ? outer % 64 : depth;
+      ASSERT_EQ(swizzled(start + outer / 64 * box_bytes + row * box_row_bytes + 2 * col), address);
+      ASSERT_EQ(Descriptor(descriptor).address(outer, depth % 16, transposed), address);
+    }
+  }
+}
+
+TEST(CudaLayouts, BoxesAndDescriptorsAgreeWithCute) {
+  expect_boxes_as_in_cute<cute::GMMA::Major::K>(cute::Step<cute::_1, cute::_2>{});
+  expect_boxes_as_in_cute<cute::GMMA::Major::MN>(cute::Step<cute::_2, cute::_1>{});
 }
 
 }  // namespace

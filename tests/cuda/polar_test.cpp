@@ -139,7 +139,8 @@ TEST_P(CudaPolar, DervishTakesLongStepsAndSharesAClusterWithSmallFrames) {
 }
 
 TEST_P(CudaPolar, LargeMatricesShareTheirProductsOrGoStageByStage) {
-  std::vector<Parameter> parameters{matrix(2, very_long), matrix(very_long, 3), matrix(5, 6)};
+  std::vector<Parameter> parameters{matrix(2, very_long), matrix(very_long, 2), matrix(very_long, 3),
+                                    matrix(5, 6)};
   parameters.push_back(parameter_of("bank", Role::hidden, {2, 2, very_long}, MatrixView{2, 2, very_long}));
   for (const char* name : {"mona", "dervish"}) expect_same_steps(parameters, routes(optim::defaults(name)));
 }

@@ -101,6 +101,11 @@ inline std::uint32_t pack_bf16(float low, float high) {
 inline float low_bf16(std::uint32_t pair) { return std::bit_cast<float>(pair << 16); }
 inline float high_bf16(std::uint32_t pair) { return std::bit_cast<float>(pair & 0xFFFF0000U); }
 
+template <bool high>
+std::uint32_t pair_of(std::uint32_t first, std::uint32_t second) {
+  return high ? first >> 16 | (second & 0xFFFF0000U) : (first & 0xFFFFU) | second << 16;
+}
+
 inline float flushed(float x) { return std::abs(x) < 0x1p-126F ? std::copysign(0.F, x) : x; }
 inline float fast_exp2(float x) { return flushed(std::exp2(x)); }
 inline float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
