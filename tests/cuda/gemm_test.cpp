@@ -11,6 +11,8 @@ namespace cuda = kernels::cuda;
 
 class CudaGemm : public Cuda {};
 
+TEST_F(CudaGemm, MatchesItsReference) { expect_parity(cases_of("gemm")); }
+
 TEST_F(CudaGemm, MatchesTheCpuWhereBlocksTakeLargeTiles) {
   on_small_cards([] {
     expect_parity(kernels::parity::large_product_cases(cuda::properties().multiprocessors),

@@ -8,6 +8,12 @@ namespace {
 
 using optim::NsSchedule, optim::Optimizer, optim::Quintic, optim::Settings;
 
+Parameter moved_to_gpu(Parameter parameter) {
+  parameter.value = parameter.value.to(Device::cuda);
+  parameter.gradient = parameter.gradient.to(Device::cuda);
+  return parameter;
+}
+
 class CudaPolar : public Cuda, public testing::WithParamInterface<DType> {
  protected:
   static bool in_bf16() { return GetParam() == DType::bf16; }
@@ -27,10 +33,7 @@ class CudaPolar : public Cuda, public testing::WithParamInterface<DType> {
                                 float clip = 0, int steps = 2) {
     std::vector<Parameter> staged = shapes, fused = shapes;
     for (Parameter& parameter : staged) parameter.value = parameter.value.clone();
-    for (Parameter& parameter : fused) {
-      parameter.value = parameter.value.to(Device::cuda);
-      parameter.gradient = parameter.gradient.to(Device::cuda);
-    }
+    for (Parameter& parameter : fused) parameter = moved_to_gpu(parameter);
     Optimizer oracle(staged, routes, {GetParam(), clip}), optimizer(fused, routes, {GetParam(), clip});
     oracle.project();
     optimizer.restore(oracle.state(), 0);
@@ -70,6 +73,10 @@ std::vector<Parameter> mixed_shapes() {
           matrix(40, 200),
           parameter_of("gain", Role::gain, {1500}),
           parameter_of("embedding", Role::embedding, {7, 12})};
+}
+
+TEST_F(Cuda, NewtonSchulzMatchesItsReference) {
+  on_each_card([] { expect_parity(cases_of("newton_schulz")); });
 }
 
 TEST_P(CudaPolar, MatchesTheCpuOnClustersAndPastSharedMemory) {
@@ -138,11 +145,29 @@ TEST_P(CudaPolar, DervishTakesLongStepsAndSharesAClusterWithSmallFrames) {
   }
 }
 
+TEST_P(CudaPolar, DervishKeepsItsFramesOrthonormalUnderAnyGradientAndRate) {
+  const Tensor noise = Random(3).normal({34, 40});
+  Settings settings = optim::defaults("dervish");
+  for (const double rate : {0.2, 1.0, 3e38}) {
+    settings.lr = rate;
+    const Parameter frame = moved_to_gpu(matrix(34, 40));
+    Optimizer optimizer = started({frame}, settings, {.precision = GetParam()});
+    for (const Tensor& gradient :
+         {times(0, noise), times(1e-35, noise), Tensor::full({34, 40}, 1), times(1e30, noise)}) {
+      frame.gradient.copy_from(gradient);
+      optimizer.step();
+      const Tensor basis = optimizer.state().at("34x40.frame.basis").to(Device::cpu);
+      ASSERT_THAT(optim::singular_values(basis).front(), testing::Each(testing::DoubleNear(1, 5e-5))) << rate;
+    }
+  }
+}
+
 TEST_P(CudaPolar, LargeMatricesShareTheirProductsOrGoStageByStage) {
   std::vector<Parameter> parameters{matrix(2, very_long), matrix(very_long, 2), matrix(very_long, 3),
                                     matrix(5, 6)};
   parameters.push_back(parameter_of("bank", Role::hidden, {2, 2, very_long}, MatrixView{2, 2, very_long}));
-  for (const char* name : {"mona", "dervish"}) expect_same_steps(parameters, routes(optim::defaults(name)));
+  for (const char* name : {"mona", "dervish"})
+    expect_same_steps(parameters, routes(optim::defaults(name)), 0, 1);
 }
 
 TEST_P(CudaPolar, ListsMayOutgrowALaunch) {
