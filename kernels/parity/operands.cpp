@@ -38,10 +38,12 @@ View Operands::add(const OperandSpec& spec, bool is_output, const View& values) 
           .col_range(0, length);
   if (by_columns) view = view.transposed();
 
-  const std::vector<float> draws = Random(operands_.size()).normal({view.size()}, spec.deviation).values();
-  auto next = draws.begin();
+  // Drawing is slow, so a large operand repeats, with a prime period that no index error is likely to match.
+  const Index period = std::min<Index>(view.size(), 100'003);
+  const std::vector<float> draws = Random(operands_.size()).normal({period}, spec.deviation).values();
+  Index next = 0;
   for_each_element(view, [&](Index m, Index i, Index j) {
-    reference::put(view, m, i, j, values ? reference::get(values, m, i, j) : spec.mean + *next++);
+    reference::put(view, m, i, j, values ? reference::get(values, m, i, j) : spec.mean + draws[next++ % period]);
   });
   operands_.push_back({copy_on(device_, original), original, view, is_output});
   return moved(view, original, operands_.back().memory);
