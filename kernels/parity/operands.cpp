@@ -43,7 +43,8 @@ View Operands::add(const OperandSpec& spec, bool is_output, const View& values) 
   const std::vector<float> draws = Random(operands_.size()).normal({period}, spec.deviation).values();
   Index next = 0;
   for_each_element(view, [&](Index m, Index i, Index j) {
-    reference::put(view, m, i, j, values ? reference::get(values, m, i, j) : spec.mean + draws[next++ % period]);
+    reference::put(view, m, i, j,
+                   values ? reference::get(values, m, i, j) : spec.mean + draws[next++ % period]);
   });
   operands_.push_back({copy_on(device_, original), original, view, is_output});
   return moved(view, original, operands_.back().memory);

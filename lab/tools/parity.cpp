@@ -54,6 +54,7 @@ std::vector<Finding> compare_kernels(const std::vector<const kernels::Backend*>&
     add(parity::gpu_cases(), kernels::reference_backend(), ", wide paths");
     add(parity::large_product_cases(backend->queue->multiprocessors()), kernels::on(Device::cpu),
         ", large, against the CPU");
+    for (const DType precision : precisions) findings.push_back(compare_large_steps(*backend, precision));
   }
   return findings;
 }

@@ -17,7 +17,10 @@ std::vector<kernels::parity::Finding> compare_kernels(const std::vector<const ke
 std::vector<kernels::parity::Finding> compare_training(const std::vector<const kernels::Backend*>& backends,
                                                        const std::vector<DType>& precisions, Index steps);
 
-/// Returns the device. A GPU must first pass a brief form of both, once in a process, so that a wrong kernel
+/// Muon on matrices that are too large for the reference kernels, and that a GPU takes in other ways.
+kernels::parity::Finding compare_large_steps(const kernels::Backend& gpu, DType precision);
+
+/// Returns the device. A GPU must first pass a brief form of these, once in a process, so that a wrong kernel
 /// cannot silently train a model. Throws Error with the first miss.
 Device verified(Device device);
 

@@ -19,9 +19,9 @@ struct Observation {
   double f32_tolerance, bf16_tolerance;
 };
 
-std::vector<float> all_weights(const Transformer& model) {
+std::vector<float> all_weights(const ParameterSet& parameters) {
   std::vector<float> weights;
-  for (const Parameter& parameter : model.parameters().all()) {
+  for (const Parameter& parameter : parameters.all()) {
     const std::vector<float> values = parameter.value.values();
     weights.insert(weights.end(), values.begin(), values.end());
   }
@@ -45,16 +45,31 @@ void observe_steps(std::vector<Observation>& observations, const std::string& na
   const Transformer model(small_model, 0, device);
   optim::Optimizer optimizer(model.parameters().all(), optim::routes(optim::defaults(name)), {precision});
   optimizer.project();
-  const std::vector<float> start = all_weights(model);
+  const std::vector<float> start = all_weights(model.parameters());
   std::vector<float> losses(steps);
   for (Index step = 0; step < steps; ++step) {
     losses[step] = train_step(model, optimizer, random_batch(small_model, sequences, Random(step)),
                               {.precision = precision, .dropout = Random(step)});
   }
-  std::vector<float> movement = all_weights(model);
+  std::vector<float> movement = all_weights(model.parameters());
   for (std::size_t i = 0; i < start.size(); ++i) movement[i] -= start[i];
   observations.push_back({fmt::format("{} steps of {}: losses", steps, name), losses, 1e-5, 0.002});
   observations.push_back({fmt::format("{} steps of {}: weights", steps, name), movement, 1e-3, 0.2});
+}
+
+/// The weights' movement. The rate changes, so a GPU's second step runs an updated graph.
+std::vector<float> large_muon_steps(Device device, DType precision) {
+  ParameterSet parameters(Random(), device);
+  // A GPU gives the first to a cluster of blocks, where it has them. The second is too long to stay on chip.
+  for (const Shape& shape : {Shape{128, 256}, Shape{5, 4100}})
+    parameters.add(shape.text(), Role::hidden, Tensor::zeros(shape));
+  optim::Optimizer optimizer(parameters.all(), optim::routes(optim::defaults("muon")), {precision});
+  for (const int step : {1, 2}) {
+    for (const Parameter& each : parameters.all())
+      each.gradient.copy_from(Random(step).normal(each.value.shape()));
+    optimizer.step(step);
+  }
+  return all_weights(parameters);
 }
 
 std::vector<Observation> observe(const kernels::Backend& backend, DType precision, Index steps) {
@@ -98,6 +113,14 @@ std::vector<kernels::parity::Finding> compare_training(const std::vector<const k
     }
   }
   return findings;
+}
+
+kernels::parity::Finding compare_large_steps(const kernels::Backend& gpu, DType precision) {
+  const kernels::UseBackend in_use(gpu);
+  const double error =
+      relative_distance(large_muon_steps(gpu.device, precision), large_muon_steps(Device::cpu, precision));
+  return {gpu.name, "muon, large, against the CPU",       precision, 1, "2 steps",
+          error,    precision == DType::f32 ? 1e-4 : 0.05};
 }
 
 }  // namespace gyre::lab
