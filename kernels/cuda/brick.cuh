@@ -7,7 +7,7 @@
 // f32. Lane l sums the patch at row 4(l/4) and column 8(l%4) of a brick of the product.
 //
 // Bricks are read with ordinary vector loads, so they may lie in shared or in global memory. Their elements are
-// ordered so that no access below, along rows or down columns, meets a bank conflict.
+// ordered so that no load below, along rows or down columns, meets a bank conflict.
 
 namespace gyre::kernels::cuda {
 
