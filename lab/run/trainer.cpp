@@ -68,7 +68,10 @@ Trainer::Trainer(RunState state, const Corpus& corpus)
       data_(corpus, state_.vocabulary, state_.settings.data, state_.settings.model.context),
       model_(affordable_model(state_.settings, data_), state_.settings.seed, verified(state_.settings.device)),
       optimizer_(model_.parameters().all(), optim::routes(state_.settings.optimizer),
-                 {.precision = state_.settings.precision, .clip = static_cast<float>(state_.settings.clip)}) {}
+                 {.precision = state_.settings.precision, .clip = static_cast<float>(state_.settings.clip)}) {
+  // A GPU's kernels refuse some sizes, and must do so before the run has written anything.
+  if (model_.device() == Device::cuda) model_.logits(Tensor::of_ids({1, 1}, {0}));
+}
 
 Trainer Trainer::start(const RunSettings& settings, const SavedModel* init) {
   const bool inherits = init != nullptr && init->is_checkpoint();

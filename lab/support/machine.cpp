@@ -42,7 +42,8 @@ Device parse_device(std::string_view text) { return parse_enum<Device>("device",
 
 DType parse_precision(std::string_view text, Device device) {
   parse_choice("precision", text, "auto|f32|bf16");
-  return text == "bf16" || (text == "auto" && kernels::on(device).native_bf16) ? DType::bf16 : DType::f32;
+  const auto has_bf16 = [&] { return device == Device::cuda || kernels::on(device).native_bf16; };
+  return text == "bf16" || (text == "auto" && has_bf16()) ? DType::bf16 : DType::f32;
 }
 
 int parse_threads(std::string_view text) {

@@ -10,7 +10,7 @@ namespace gyre::lab {
 
 /// Asks nothing of the device, so that a run from a GPU can be read without one.
 Device parse_device(std::string_view text);
-/// auto, f32 or bf16. Auto is bf16 where the device multiplies it in hardware.
+/// auto, f32 or bf16. Auto is bf16 where the device multiplies it in hardware, as every usable GPU does.
 DType parse_precision(std::string_view text, Device device);
 int parse_threads(std::string_view text);
 

@@ -68,6 +68,10 @@ void train_on_both() {
   const Reply too_large = reply_to(tiny_training + " --device cuda --width 1048576");
   EXPECT_EQ(too_large.status, 2);
   EXPECT_THAT(too_large.errors, HasSubstr("of GPU memory, but this GPU has"));
+  const Reply wide_head =
+      reply_to(tiny_training + " --device cuda --width 130 --heads 1 --optimizer adamw --out wide");
+  EXPECT_THAT(wide_head.errors, HasSubstr("a head has at most 128 elements"));
+  EXPECT_FALSE(exists(Path("wide")));
 }
 
 void resume_on_both() {

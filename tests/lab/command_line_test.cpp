@@ -82,6 +82,16 @@ TEST_F(CommandLine, WithoutAGpuCudaSaysWhatIsMissing) {
     expect_refusal(arguments, "device cuda is not available: ", hidden);
   }
   EXPECT_FALSE(exists(Path("new")));
+  output_of(tiny_run + "--out new --config on-gpu.toml --device cpu", hidden);
+
+  const Path checkpoint = "run/checkpoint.safetensors";
+  safetensors::Metadata as_from_a_gpu = safetensors::Reader(checkpoint).metadata();
+  std::string& config = as_from_a_gpu.at("config");
+  config.replace(config.find("\"cpu\""), 5, "\"cuda\"");
+  safetensors::write(checkpoint, test::read_tensors(checkpoint), as_from_a_gpu);
+  output_of("sample run --tokens 3", hidden);
+  expect_refusal("train --out run --resume", "device cuda is not available: ", hidden);
+  output_of("train --out run --resume --device cpu", hidden);
 }
 
 TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
