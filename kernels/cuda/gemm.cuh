@@ -22,6 +22,8 @@ struct Factor {
     Factor factor{along_depth ? operand : operand.transposed(),
                   along_depth ? Contiguous::depth : Contiguous::outer};
     if (operand.count == 1) factor.view.matrix_stride = 0;
+    // Copies of the rows that are not there need aligned addresses too.
+    if (factor.view.rows == 1) factor.view.row_stride = round_up(factor.view.cols, 8);
     return factor;
   }
 };

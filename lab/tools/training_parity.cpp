@@ -88,7 +88,7 @@ double relative_distance(const std::vector<float>& actual, const std::vector<flo
     difference += std::pow(double{actual[i]} - expected[i], 2);
     size += std::pow(expected[i], 2);
   }
-  return std::sqrt(difference / size);
+  return std::isnan(difference) ? INFINITY : std::sqrt(difference / size);
 }
 
 }  // namespace
