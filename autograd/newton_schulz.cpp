@@ -12,9 +12,10 @@ Var newton_schulz(const Var& matrices, std::span<const kernels::Quintic> steps) 
 
   const Var keeps_zero_at_zero(Tensor::full({}, std::numeric_limits<float>::min()).to(matrices.device()));
   Var x = matrices / (frobenius_norm(matrices) + keeps_zero_at_zero);
-  for (const auto& [a, b, c] : steps) {
+  for (const kernels::Quintic& given : steps) {
+    const kernels::Quintic step = given.in(matrices.dtype());
     const Var gram = matmul(x, transpose(x));
-    x = a * x + matmul(b * gram + c * matmul(gram, gram), x);
+    x = step.a * x + matmul(step.b * gram + step.c * matmul(gram, gram), x);
   }
   return x;
 }

@@ -1,11 +1,11 @@
 add_library(gyre_kernels backend.cpp flow.cpp view.cpp newton_schulz_plan.cpp cpu/detect.cpp reference/attention.cpp
-                         reference/backend.cpp reference/elementwise.cpp reference/gemm.cpp reference/layers.cpp)
+                         reference/backend.cpp reference/elementwise.cpp reference/gemm.cpp reference/layers.cpp reference/low_rank.cpp)
 target_link_libraries(gyre_kernels PUBLIC gyre_core)
 
 # Compiles the CPU kernels into `library` once more, in the namespace gyre::kernels::<isa>.
 function(gyre_add_isa library isa vectors)
   set(sources attention attention_backward backend cross_entropy elementwise embedding gemm layer_norm
-              newton_schulz reduce rope)
+              low_rank newton_schulz reduce rope)
   list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cpu/\\0.cpp")
   add_library(gyre_${isa} OBJECT ${sources})
   target_link_libraries(gyre_${isa} PRIVATE gyre_core)

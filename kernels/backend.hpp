@@ -33,6 +33,9 @@ struct Backend {
   void (*embedding_backward)(const EmbeddingBackward&);
   void (*cross_entropy)(const CrossEntropy&);
   void (*dropout)(const Dropout&);
+  void (*uniform)(const Uniform&);
+  void (*gram_schmidt)(const GramSchmidt&);
+  void (*top_choices)(const TopChoices&);
   void (*adam)(const Adam&);
   void (*newton_schulz)(const NewtonSchulz&);
   /// Runs products on the calling thread's registers alone and returns their FLOPs. Timed, that is the ceiling.

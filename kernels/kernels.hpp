@@ -54,6 +54,9 @@ enum class MapOp : std::uint8_t {
   log,            ///< ln a
   sqrt,           ///< √a
   tanh,           ///< tanh a
+  sign,           ///< −1, 0 or 1
+  agree,          ///< 0 where a and b have opposite signs, else 1
+  quotient,       ///< alpha·a/b, or 0 where b is 0
   gelu,           ///< a·Φ(a)
   gelu_backward,  ///< b·gelu′(a)
   tanh_backward,  ///< b·(1 − a²), where a is the tanh
@@ -181,6 +184,29 @@ struct Dropout {
   Index first_draw = 0;
 };
 
+/// out[i] = the first 24 bits of random.uniform(i).
+struct Uniform {
+  float* out;
+  Index size;
+  Random random;
+};
+
+/// Each matrix, in place: a row loses its parts along the earlier rows, and is scaled to length 1. For a few
+/// f32 rows of about that length.
+struct GramSchmidt {
+  View rows;
+  /// A row that is left shorter becomes zero.
+  float least_length;
+};
+
+/// Row i of each f32 matrix is 1 at the place of its i-th largest score, and else 0. Of equal scores, the first
+/// counts as larger.
+struct TopChoices {
+  View out;
+  /// [matrices, out.cols]
+  const float* scores;
+};
+
 /// m ← β₁m + (1 − β₁)g; v ← β₂v + (1 − β₂)g²; direction = m̂/(√v̂ + epsilon), corrected for the zero start.
 struct Adam {
   float* direction;
@@ -197,6 +223,17 @@ struct Adam {
 /// One Newton-Schulz step, which sends each singular value σ to aσ + bσ³ + cσ⁵.
 struct Quintic {
   double a, b, c;
+  /// Divides σ first in bf16, for a step that rounding could push past the range that it was fitted on.
+  double bf16_margin = 1;
+
+  /// σ ↦ this step of σ/divisor.
+  constexpr Quintic stretched(double divisor) const {
+    const double square = divisor * divisor;
+    return {a / divisor, b / (divisor * square), c / (divisor * square * square), bf16_margin};
+  }
+  constexpr Quintic in(DType precision) const {
+    return precision == DType::bf16 ? stretched(bf16_margin) : *this;
+  }
 };
 
 /// Each matrix, laid wide: X ← aX + (bA + cA²)X with A = XXᵀ, once per step. Dense f32 views; out may be x.

@@ -19,20 +19,21 @@ std::size_t group_size(std::span<const Quintic> steps, const View& x, bool first
 }
 
 /// target = the steps applied to x.
-void plan_group(Planned target, Planned x, std::span<const Quintic> steps,
+void plan_group(Planned target, Planned x, std::span<const Quintic> steps, DType precision,
                 FunctionRef<void(const PlannedProduct&)> take) {
   const Planned r = Planned::r;
   Planned z = Planned::z, q = Planned::q, spare = Planned::spare;
   take({r, x, x});
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    const Planned factor = steps[i].c == 0 ? Planned::none : r;
+    const Quintic step = steps[i].in(precision);
+    const Planned factor = step.c == 0 ? Planned::none : r;
     take({.c = z,
           .a = factor,
           .b = factor,
-          .alpha = static_cast<float>(steps[i].c),
+          .alpha = static_cast<float>(step.c),
           .addend = r,
-          .beta = static_cast<float>(steps[i].b),
-          .diagonal = static_cast<float>(steps[i].a)});
+          .beta = static_cast<float>(step.b),
+          .diagonal = static_cast<float>(step.a)});
     if (i + 1 < steps.size()) {
       take({spare, z, r});
       take({r, spare, z});
@@ -51,7 +52,7 @@ void plan_newton_schulz(std::span<const Quintic> steps, const View& x,
   for (std::size_t done = 0; done < steps.size(); std::swap(current, next)) {
     const auto group = steps.subspan(done, group_size(steps.subspan(done), x, done == 0));
     done += group.size();
-    plan_group(done == steps.size() ? Planned::out : next, current, group, take);
+    plan_group(done == steps.size() ? Planned::out : next, current, group, x.dtype, take);
   }
 }
 

@@ -126,7 +126,8 @@ std::vector<double> train_steps(const Transformer& model, optim::Optimizer& opti
   const Index taken_before = optimizer.steps_taken();
   Tensor shard_losses;
   for (Index i = 0; i < count; ++i) {
-    const Step step = step_of(i);
+    Step step = step_of(i);
+    step.options.watch_logits |= optimizer.reads_logits();
     if (i == 0) {
       const Index shards = sharding_of(model, step.batch, step.options).count();
       shard_losses = Tensor::empty({count, shards}, DType::f32, model.device());

@@ -19,10 +19,23 @@ inline void scale(const Tensor& out, float alpha, const Tensor& a) {
   kernels::on(out).map({.op = kernels::MapOp::scale, .out = as_flat(out), .a = as_flat(a), .alpha = alpha});
 }
 
+/// out = op(a, b), where axes of size 1 broadcast.
+inline void map(kernels::MapOp op, const Tensor& out, const Tensor& a, const Tensor& b = {}, float alpha = 1,
+                float beta = 1) {
+  using kernels::as_matrices;
+  kernels::on(out).map({op, as_matrices(out), as_matrices(a), as_matrices(b), alpha, beta});
+}
+
+/// The same into a new tensor, shaped as the larger operand.
+inline Tensor mapped(kernels::MapOp op, const Tensor& a, const Tensor& b = {}) {
+  Tensor out = (b && b.size() > a.size() ? b : a).empty_like();
+  map(op, out, a, b);
+  return out;
+}
+
 /// out = alpha·a + beta·b
 inline void combine(const Tensor& out, float alpha, const Tensor& a, float beta, const Tensor& b) {
-  using kernels::as_flat;
-  kernels::on(out).map({kernels::MapOp::combine, as_flat(out), as_flat(a), as_flat(b), alpha, beta});
+  map(kernels::MapOp::combine, out, a, b, alpha, beta);
 }
 
 /// mean ← beta·mean + (1 − beta)·sample
@@ -30,10 +43,16 @@ inline void average(const Tensor& mean, const Tensor& sample, double beta) {
   combine(mean, beta, mean, 1 - beta, sample);
 }
 
-/// out = a ⊙ b, where axes of size 1 broadcast.
+/// out = a ⊙ b
 inline void multiply(const Tensor& out, const Tensor& a, const Tensor& b) {
+  map(kernels::MapOp::multiply, out, a, b);
+}
+
+/// out += alpha·a ⊙ b
+inline void add_product(const Tensor& out, float alpha, const Tensor& a, const Tensor& b) {
   using kernels::as_matrices;
-  kernels::on(out).map({kernels::MapOp::multiply, as_matrices(out), as_matrices(a), as_matrices(b)});
+  kernels::on(out).map(
+      {kernels::MapOp::multiply, as_matrices(out), as_matrices(a), as_matrices(b), alpha, 1, true});
 }
 
 /// Holds each element within [low, high].
@@ -52,6 +71,19 @@ inline void dot(const Tensor& out, const Tensor& a, const Tensor& b) {
 inline void norm(const Tensor& out, const Tensor& a) {
   using kernels::as_matrices;
   kernels::on(out).reduce({kernels::ReduceOp::norm, as_matrices(out), as_matrices(a)});
+}
+
+/// The Frobenius norm of each matrix of [count, rows, cols], shaped to broadcast over it.
+inline Tensor matrix_norms(const Tensor& matrices) {
+  Tensor norms = matrices.empty_like({matrices.size(0), 1, 1}, DType::f32);
+  norm(norms, matrices);
+  return norms;
+}
+
+/// out = the mean of all of a.
+inline void mean(const Tensor& out, const Tensor& a) {
+  using kernels::as_flat;
+  kernels::on(out).reduce({kernels::ReduceOp::sum, as_flat(out), as_flat(a), {}, 1.F / a.size()});
 }
 
 /// √Σ a² on the host. It is finite only if every element is.

@@ -74,7 +74,8 @@ Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, Op
     }
     const Recipe& recipe = recipe_of(parameter.role);
     const MatrixView view = recipe.per_head ? parameter.per_head() : parameter.view;
-    Slot slot{parameter.value.reshape(view.shape())};
+    const Index first_axis = parameter.logit_rows.empty() ? 1 : parameter.value.size(0);
+    Slot slot{parameter.value.reshape(view.shape()), parameter.name, first_axis, parameter.logit_rows};
     for (const Stage& stage : recipe.stages) {
       if (stage.start) stage.start(slot);
     }
@@ -87,6 +88,12 @@ Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, Op
 bool Optimizer::is_bounded() const {
   return std::ranges::any_of(
       members_, [&](const Member& member) { return recipe_of(member.parameter.role).is_bounded(); });
+}
+
+bool Optimizer::reads_logits() const {
+  return std::ranges::any_of(routes_, [](const auto& route) {
+    return std::ranges::any_of(route.second.stages, &Stage::reads_logits);
+  });
 }
 
 double Optimizer::project() {

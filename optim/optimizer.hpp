@@ -33,6 +33,8 @@ class Optimizer {
   bool is_bounded() const;
   /// Moves the weights into that set. Returns the largest change of a matrix, relative to its Frobenius norm.
   double project();
+  /// Whether a stage needs the peaks of Parameter::logit_rows at each step.
+  bool reads_logits() const;
 
   /// Moves every parameter against its gradient, with all rates multiplied by the schedule's factor. If a
   /// gradient is not finite, throws Diverged with its name and changes nothing.

@@ -14,11 +14,6 @@ constexpr Quintic jordan_step{3.4445, -4.7750, 2.0315};
 
 double value_at(const Quintic& p, double x) { return x * (p.a + x * x * (p.b + x * x * p.c)); }
 
-/// x ↦ p(x/divisor)
-Quintic stretched(const Quintic& p, double divisor) {
-  return {p.a / divisor, p.b / std::pow(divisor, 3), p.c / std::pow(divisor, 5)};
-}
-
 /// The positive roots of p′ = a + 3bx² + 5cx⁴, in order, for a > 0 > b. Any that is missing is NaN or infinite.
 std::array<double, 2> turning_points(const Quintic& p) {
   const double sum = -3 * p.b + std::sqrt(9 * p.b * p.b - 20 * p.a * p.c);
@@ -46,7 +41,7 @@ Quintic alternating_at(const std::array<double, 4>& points) {
 Quintic minimax(double low, double high) {
   constexpr int exchanges = 20;
   constexpr Quintic flattest_at_one{15.0 / 8, -10.0 / 8, 3.0 / 8};
-  if (low / high >= 1 - 5e-6) return stretched(flattest_at_one, high);
+  if (low / high >= 1 - 5e-6) return flattest_at_one.stretched(high);
   Quintic p = alternating_at({low, (3 * low + high) / 4, (low + 3 * high) / 4, high});
   for (int i = 0; i < exchanges; ++i) {
     const auto [crest, trough] = turning_points(p);
@@ -55,30 +50,55 @@ Quintic minimax(double low, double high) {
   return p;
 }
 
-std::vector<Quintic> polar_express(int steps) {
-  // Fitting from no lower than cushion·high keeps the trough of a step off zero, where rounding flips signs.
-  constexpr double cushion = 0.02407327424182761;
-  constexpr double margin = 1.01;
-  constexpr int steps_with_margin = 7;
+/// From modded-nanogpt's record 92, which divides X by 1.05 first. They have no other room for rounding, and
+/// without a margin bf16 makes them overflow on many matrices of low rank.
+std::vector<Quintic> anvil() {
+  constexpr double margin = 1.02;
+  return {Quintic{3.923798038567, -6.095026865488, 3.905234618423, margin}.stretched(1.05),
+          {3.278126713798, -3.328923386476, 0.989127286973, margin},
+          {3.505298394150, -5.137358782410, 1.968325560615, margin},
+          {2.815058591845, -3.685181239622, 1.417196497642, margin},
+          {2.245503932403, -2.443826979899, 0.963091710461, margin},
+          {2.256537145403, -2.166840097229, 0.929501253245}};
+}
+
+}  // namespace
+
+std::vector<Quintic> PolarExpress::coefficients(int steps) const {
   std::vector<Quintic> schedule;
-  double low = 1e-3;
+  double low = lowest;
   for (int step = 0; step < steps; ++step) {
     const double high = step == 0 ? 1 : 2 - low;
     const Quintic fit = minimax(std::max(low, cushion * high), high);
     const double centring = cushion * high > low ? 2 / (value_at(fit, low) + value_at(fit, high)) : 1;
     const Quintic p{centring * fit.a, centring * fit.b, centring * fit.c};
-    low = value_at(p, low);
-    schedule.push_back(step < steps_with_margin ? stretched(p, margin) : p);
+    const Quintic safe = step < steps_with_margin ? p.stretched(step_margin) : p;
+    low = value_at(plans_for_margins ? safe : p, low);
+    schedule.push_back(step == 0 ? safe.stretched(norm_margin) : safe);
   }
-  schedule.front() = stretched(schedule.front(), margin);
   return schedule;
 }
 
-}  // namespace
+int default_steps(NsSchedule schedule) {
+  constexpr std::array steps{5, 5, 6, 20, 13};
+  return steps[static_cast<int>(schedule)];
+}
 
 std::vector<Quintic> ns_coefficients(NsSchedule schedule, int steps) {
   require(steps >= 1 && steps <= max_ns_steps, "ns_steps must be from 1 to {}, got {}", max_ns_steps, steps);
-  return schedule == NsSchedule::jordan ? std::vector(steps, jordan_step) : polar_express(steps);
+  const bool is_fixed = schedule == NsSchedule::anvil || schedule == NsSchedule::converged;
+  require(!is_fixed || steps == default_steps(schedule),
+          "ns_steps must be {} for this schedule, whose steps only work together, got {}",
+          default_steps(schedule), steps);
+  switch (schedule) {
+    case NsSchedule::jordan: return std::vector(steps, jordan_step);
+    case NsSchedule::polar_express: return PolarExpress().coefficients(steps);
+    case NsSchedule::anvil: return anvil();
+    case NsSchedule::cubic: return std::vector(steps, Quintic{1.5, -0.5, 0});
+    case NsSchedule::converged:
+      return PolarExpress{.lowest = 1e-5, .steps_with_margin = 10}.coefficients(steps);
+  }
+  return {};
 }
 
 double apply_steps(std::span<const Quintic> steps, double singular_value) {
@@ -103,6 +123,38 @@ Tensor newton_schulz(const Tensor& matrices, std::span<const Quintic> steps, DTy
   require(!steps.empty(), "newton_schulz: expected at least one step, got none");
   Tensor result = matrices.empty_like();
   if (result.size() > 0) iterate(result, matrices, steps, precision);
+  return result;
+}
+
+Tensor converged_polar(const Tensor& matrices) {
+  return newton_schulz(matrices, ns_coefficients(NsSchedule::converged, default_steps(NsSchedule::converged)));
+}
+
+// A + iB ↦ [A −B; B A] keeps products and turns ᴴ into ᵀ, so it keeps polar factors too.
+Complex converged_polar(const Complex& matrices) {
+  const auto& [real, imaginary] = matrices;
+  require(real && imaginary && real.shape().rank() >= 2 && real.shape() == imaginary.shape() &&
+              real.dtype() == DType::f32 && imaginary.dtype() == DType::f32 &&
+              real.device() == imaginary.device(),
+          "converged_polar: expected f32 matrices of one shape and device, got {} and {}", real.shape(),
+          imaginary.shape());
+  const Index rows = real.size(-2), cols = real.size(-1);
+  const auto quarter = [&](const Tensor& whole, Index down, Index across) {
+    return kernels::as_matrices(whole).row_range(down * rows, rows).col_range(across * cols, cols);
+  };
+  const auto copy = [&backend = kernels::on(real)](const kernels::View& to, const kernels::View& from,
+                                                   float sign) {
+    backend.map({.op = kernels::MapOp::scale, .out = to, .a = from, .alpha = sign});
+  };
+  const Tensor doubled = real.empty_like(real.shape().with(-2, 2 * rows).with(-1, 2 * cols), DType::f32);
+  for (const Index i : {0, 1}) {
+    copy(quarter(doubled, i, i), kernels::as_matrices(real), 1);
+    copy(quarter(doubled, 1 - i, i), kernels::as_matrices(imaginary), i == 0 ? 1 : -1);
+  }
+  const Tensor polar = converged_polar(doubled);
+  Complex result{real.empty_like(), real.empty_like()};
+  copy(kernels::as_matrices(result.real), quarter(polar, 0, 0), 1);
+  copy(kernels::as_matrices(result.imaginary), quarter(polar, 1, 0), 1);
   return result;
 }
 

@@ -1,150 +1,155 @@
 #include "optim/recipes.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <limits>
-
-#include "core/error.hpp"
-
 namespace gyre::optim {
 namespace {
 
-constexpr double largest_f32 = std::numeric_limits<float>::max();
+using Stages = std::vector<Stage>;
 
-struct NamedOptimizer {
-  std::string_view name;
-  /// For the hidden matrices. Without one, AdamW takes every parameter at `lr`.
-  Recipe (*recipe)(const Settings&);
-  double lr;
-  double mona_beta = 0;
-};
+std::vector<Quintic> steps_of(const Settings& s) { return ns_coefficients(s.ns_schedule, s.ns_steps); }
 
-constexpr std::array<NamedOptimizer, 4> named_optimizers{{
-    {"adamw", nullptr, 1e-3},
-    {"muon", muon, 0.02},
-    {"mona", muon, 0.01, 0.98},
-    {"dervish", dervish, 0.0125},
-}};
+DecayOptions decay_of(const Settings& s) {
+  if (!s.has(Knob::masked_decay)) return {s.weight_decay};
+  return {s.weight_decay, s.decay_mode, s.decay_rate, Random(s.seed).fork("decay")};
+}
 
-const NamedOptimizer& find_optimizer(std::string_view name) {
-  const auto* found = std::ranges::find(named_optimizers, name, &NamedOptimizer::name);
-  if (found == named_optimizers.end()) {
-    refuse("optimizer must be one of {}, got '{}'", fmt::join(optimizer_names(), ", "), name);
+Stages adamw_stages(const Settings& s) {
+  return {stages::adam({s.beta1, s.beta2}), stages::decay(decay_of(s)), stages::descend()};
+}
+
+Stages lion(const Settings& s) {
+  return {stages::lion(s.beta1, s.beta2), stages::decay(decay_of(s)), stages::descend()};
+}
+
+Stages muon(const Settings& s) {
+  return {stages::momentum(s.momentum, s.nesterov), stages::orthogonalize(steps_of(s)),
+          stages::shape_scale(s.shape_scale), stages::decay(decay_of(s)), stages::descend()};
+}
+
+Stages anvil(const Settings& s) {
+  DecayOptions decay = decay_of(s);
+  decay.guide = "momentum.slow";
+  return {stages::two_speed_momentum(s.run_steps),
+          stages::orthogonalize(steps_of(s)),
+          stages::shape_scale(s.shape_scale),
+          stages::scale_step(2, "mlp.down.weight"),
+          stages::decay(decay),
+          stages::descend()};
+}
+
+Stages dion(const Settings& s) {
+  return {s.method() == Method::dion ? stages::dion(s.momentum, s.rank_fraction, Random(s.seed).fork("dion"))
+                                     : stages::dion2(s.momentum, s.rank_fraction, steps_of(s)),
+          stages::shape_scale(s.shape_scale), stages::decay(decay_of(s)), stages::descend()};
+}
+
+Stages muown(const Settings& s) {
+  return {stages::split_rows(), stages::momentum(s.momentum, s.nesterov), stages::orthogonalize(steps_of(s)),
+          stages::shape_scale(s.shape_scale), stages::join_rows({s.beta1, s.beta2}, s.weight_decay)};
+}
+
+Stages sso(const Settings& s) {
+  return {stages::momentum(s.momentum, s.nesterov),
+          stages::to_sphere(s.cap),
+          stages::orthogonalize_along_sphere(steps_of(s)),
+          stages::shape_scale(ShapeScale::mup),
+          stages::scale_step(s.cap),
+          stages::descend()};
+}
+
+Stages dervish(const Settings& s) {
+  const stages::ScaleOptions scales{.floor = static_cast<float>(s.floor),
+                                    .cap = static_cast<float>(s.cap),
+                                    .rate = static_cast<float>(s.scale_lr),
+                                    .decay = s.weight_decay,
+                                    .adam = {s.beta1, s.beta2}};
+  return {stages::split_frame(scales), stages::momentum(s.momentum, s.nesterov),
+          stages::tangent(),           stages::orthogonalize(steps_of(s)),
+          stages::tangent(),           stages::retract(largest_output(steps_of(s))),
+          stages::step_scales(scales), stages::compose_frame()};
+}
+
+Stages backbone(const Settings& s) {
+  switch (s.method()) {
+    case Method::adamw:
+    case Method::mup_adam: return adamw_stages(s);
+    case Method::lion: return lion(s);
+    case Method::muon: return muon(s);
+    case Method::anvil: return anvil(s);
+    case Method::dion:
+    case Method::dion2: return dion(s);
+    case Method::muown: return muown(s);
+    case Method::sso: return sso(s);
+    case Method::dervish: return dervish(s);
   }
-  return *found;
+  return {};
 }
 
-void require_size(std::string_view name, double value) {
-  require(value >= 0 && value <= largest_f32, "{} must be at least 0 and finite in f32, got {}", name, value);
+void add_spectral_bound(Recipe& recipe, const Settings& s) {
+  if (s.spectral_bound == SpectralBound::soft) {
+    recipe.stages.push_back(stages::soft_cap(s.cap, largest_output(steps_of(s)), decay_of(s)));
+  } else if (s.spectral_bound == SpectralBound::hard) {
+    recipe.stages.push_back(stages::hard_cap(s.cap));
+  } else if (s.spectral_bound == SpectralBound::sphere) {
+    recipe.insert_before("descend", stages::to_sphere(s.cap));
+    recipe.insert_before("descend", stages::scale_step(s.cap));
+  }
 }
 
-void require_fraction(std::string_view name, double value) {
-  require(value >= 0 && value < 1, "{} must be at least 0 and below 1, got {}", name, value);
+void add_qk_clip(Recipe& recipe, const Settings& s) {
+  if (s.has(Knob::qk_clip) && s.qk_clip > 0) recipe.stages.push_back(stages::qk_clip(s.qk_clip));
 }
 
-/// Puts MONA's term, if it is on, ahead of the momentum.
-Recipe with_mona(const Settings& settings, Recipe recipe) {
-  if (settings.mona_beta == 0) return recipe;
-  const double alpha = settings.mona_alpha.value_or(-1 / (2 * (1 - settings.mona_beta)));
-  recipe.stages.insert(std::ranges::find(recipe.stages, "momentum", &Stage::name),
-                       stages::mona(settings.mona_beta, alpha));
-  return recipe;
+/// For a role outside the hidden matrices.
+Recipe side_recipe(const Settings& s) {
+  if (!s.has(Knob::adam_lr))
+    return {.name = s.optimizer, .rate = static_cast<float>(s.lr), .stages = backbone(s)};
+  return adamw(s, s.adam_lr);
+}
+
+/// µP: where the fan-in is k times the base's, the rate is η/k, and the decay of a step stays the same.
+Settings for_growing_fan_in(Settings s) {
+  if (s.method() != Method::mup_adam) return s;
+  const double growth = static_cast<double>(s.width) / static_cast<double>(s.base_width);
+  s.lr /= growth;
+  s.weight_decay *= growth;
+  return s;
 }
 
 }  // namespace
 
-void Settings::validate() const {
-  find_optimizer(optimizer);
-  require_size("lr", lr);
-  require_size("adam_lr", adam_lr);
-  require_size("scale_lr", scale_lr);
-  require_size("weight_decay", weight_decay);
-  require_size("floor", floor);
-  require_fraction("momentum", momentum);
-  require_fraction("beta1", beta1);
-  require_fraction("beta2", beta2);
-  require_fraction("mona_beta", mona_beta);
-  require(std::abs(mona_alpha.value_or(0)) <= largest_f32, "mona_alpha must be finite in f32, got {}",
-          mona_alpha.value_or(0));
-  require(cap > 0, "cap must be above 0, got {}", cap);
-  require(floor <= cap, "floor must be at most the cap of {}, got {}", cap, floor);
-  ns_coefficients(ns_schedule, ns_steps);
-}
-
-std::vector<std::string> optimizer_names() {
-  std::vector<std::string> names(named_optimizers.size());
-  std::ranges::transform(named_optimizers, names.begin(), &NamedOptimizer::name);
-  return names;
-}
-
-Settings defaults(std::string_view optimizer) {
-  const NamedOptimizer& named = find_optimizer(optimizer);
-  return {.optimizer = std::string(named.name), .lr = named.lr, .mona_beta = named.mona_beta};
-}
-
 Recipe adamw(const Settings& settings, double rate) {
-  return {.name = "adamw",
-          .rate = static_cast<float>(rate),
-          .stages = {
-              stages::adam({settings.beta1, settings.beta2}),
-              stages::decay(settings.weight_decay),
-              stages::descend(),
-          }};
+  return {.name = "adamw", .rate = static_cast<float>(rate), .stages = adamw_stages(settings)};
 }
 
-Recipe muon(const Settings& settings) {
-  return with_mona(settings,
-                   {.name = settings.mona_beta > 0 ? "mona" : "muon",
-                    .rate = static_cast<float>(settings.lr),
-                    .stages = {
-                        stages::momentum(settings.momentum, settings.nesterov),
-                        stages::orthogonalize(ns_coefficients(settings.ns_schedule, settings.ns_steps)),
-                        stages::shape_scale(settings.shape_scale),
-                        stages::decay(settings.weight_decay),
-                        stages::descend(),
-                    }});
-}
-
-Recipe dervish(const Settings& settings) {
-  const std::vector<Quintic> steps = ns_coefficients(settings.ns_schedule, settings.ns_steps);
-  const stages::ScaleOptions scales{.floor = static_cast<float>(settings.floor),
-                                    .cap = static_cast<float>(settings.cap),
-                                    .rate = static_cast<float>(settings.scale_lr),
-                                    .decay = settings.weight_decay,
-                                    .adam = {settings.beta1, settings.beta2}};
-  return with_mona(settings, {.name = "dervish",
-                              .rate = static_cast<float>(settings.lr),
-                              .per_head = true,
-                              .stages = {
-                                  stages::split_frame(scales),
-                                  stages::momentum(settings.momentum, settings.nesterov),
-                                  stages::tangent(),
-                                  stages::orthogonalize(steps),
-                                  stages::tangent(),
-                                  stages::retract(largest_output(steps)),
-                                  stages::step_scales(scales),
-                                  stages::compose_frame(),
-                              }});
+Recipe hidden_recipe(const Settings& s) {
+  Recipe recipe{s.optimizer, static_cast<float>(s.lr), s.has(Knob::frame) || s.per_head, backbone(s)};
+  if (s.has(Knob::mona) && s.mona_beta > 0) {
+    recipe.insert_before("momentum",
+                         stages::mona(s.mona_beta, s.mona_alpha.value_or(-1 / (2 * (1 - s.mona_beta)))));
+  }
+  if (s.has(Knob::neurons) && s.neurons != Neurons::none) {
+    recipe.insert_before("shape_scale", stages::normalize_neurons(s.neurons, s.neuron_beta));
+  }
+  if (s.has(Knob::spectral_bound)) add_spectral_bound(recipe, s);
+  add_qk_clip(recipe, s);
+  return recipe;
 }
 
 Routes routes(const Settings& settings) {
   settings.validate();
-  const auto hidden_recipe = find_optimizer(settings.optimizer).recipe;
-  const double adam_rate = hidden_recipe == nullptr ? settings.lr : settings.adam_lr;
   Settings without_decay = settings;
   without_decay.weight_decay = 0;
+  const Settings grown = for_growing_fan_in(settings);
 
-  const Recipe for_matrices = adamw(settings, adam_rate), for_vectors = adamw(without_decay, adam_rate);
-  const Recipe hidden = hidden_recipe == nullptr ? for_matrices : hidden_recipe(settings);
-  return {{Role::hidden, hidden},
-          {Role::input, hidden},
-          {Role::embedding, for_matrices},
-          {Role::head, settings.frame_head && hidden.is_bounded() ? hidden : for_matrices},
-          {Role::gain, for_vectors},
-          {Role::bias, for_vectors}};
+  Recipe for_biases = side_recipe(without_decay);
+  add_qk_clip(for_biases, settings);
+  const bool frames_head = settings.has(Knob::frame) && settings.frame_head;
+  return {{Role::hidden, hidden_recipe(grown)},
+          {Role::input, hidden_recipe(settings)},
+          {Role::embedding, side_recipe(settings)},
+          {Role::head, frames_head ? hidden_recipe(settings) : side_recipe(grown)},
+          {Role::gain, side_recipe(without_decay)},
+          {Role::bias, for_biases}};
 }
 
 }  // namespace gyre::optim

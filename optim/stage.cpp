@@ -28,4 +28,10 @@ bool Recipe::is_bounded() const {
   return std::ranges::any_of(stages, [](const Stage& stage) { return stage.project != nullptr; });
 }
 
+void Recipe::insert_before(std::string_view stage_name, Stage stage) {
+  const auto place = std::ranges::find(stages, stage_name, &Stage::name);
+  require(place != stages.end(), "optimizer: the recipe {} has no stage {}", name, stage_name);
+  stages.insert(place, std::move(stage));
+}
+
 }  // namespace gyre::optim

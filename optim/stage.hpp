@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor.hpp"
+#include "core/parameter.hpp"
 #include "kernels/fused_step.hpp"
 
 namespace gyre::optim {
@@ -14,6 +14,10 @@ namespace gyre::optim {
 struct Slot {
   /// The parameter under its matrix view: [matrices, rows, cols].
   Tensor weight;
+  // As the parameter has them.
+  std::string name;
+  Index first_axis = 1;
+  std::vector<LogitRows> logit_rows;
   /// Keyed "stage.buffer". All of it is checkpointed.
   std::map<std::string, Tensor, std::less<>> state;
 
@@ -59,6 +63,8 @@ struct Stage {
   /// Writes what `apply` would do into a fused step (fusion.hpp). Optional: a recipe with a stage that lacks it
   /// always runs stage by stage.
   std::function<void(const Slot&, Update&, kernels::FusedStep&)> describe;
+  /// Whether `apply` needs the peaks of the slot's logit rows.
+  bool reads_logits = false;
 };
 
 /// An optimizer for one kind of parameter.
@@ -71,6 +77,8 @@ struct Recipe {
 
   /// Whether a stage keeps the weight within a set.
   bool is_bounded() const;
+  /// Refuses a name that no stage has.
+  void insert_before(std::string_view stage_name, Stage stage);
 };
 
 }  // namespace gyre::optim

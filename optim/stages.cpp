@@ -35,6 +35,17 @@ Stage adam(const AdamOptions& options) {
   return {.name = "adam", .start = start, .apply = apply, .describe = describe};
 }
 
+Stage lion(double beta1, double beta2) {
+  const auto start = [](Slot& slot) { slot.add("lion.mean", slot.weight.shape()); };
+  const auto apply = [=](Slot& slot, Update& update) {
+    const Tensor gradient = std::exchange(update.direction, update.direction.empty_like());
+    combine(update.direction, beta1, slot["lion.mean"], 1 - beta1, gradient);
+    map(kernels::MapOp::sign, update.direction, update.direction);
+    average(slot["lion.mean"], gradient, beta2);
+  };
+  return {.name = "lion", .start = start, .apply = apply};
+}
+
 // The average of the changes is A = (1 − β)(G − E), with E the average of the earlier gradients. So one buffer
 // does for the paper's two.
 Stage mona(double beta, double alpha) {
@@ -71,6 +82,27 @@ Stage momentum(double beta, bool nesterov) {
   return {.name = "momentum", .start = start, .apply = apply, .describe = describe};
 }
 
+Stage two_speed_momentum(Index run_steps) {
+  const auto start = [](Slot& slot) {
+    slot.add("momentum.mean", slot.weight.shape());
+    slot.add("momentum.slow", slot.weight.shape());
+  };
+  const auto apply = [=](Slot& slot, Update& update) {
+    const double progress =
+        static_cast<double>(update.step - 1) / static_cast<double>(std::max<Index>(run_steps, 1));
+    const double lead = 0.85 + 0.08 * std::clamp(std::min(progress / 0.24, (1 - progress) / 0.05), 0.0, 1.0);
+    const bool blends = progress >= 0.514;
+    const Tensor &fast = slot["momentum.mean"], &slow = slot["momentum.slow"];
+    average(fast, update.direction, blends ? 0.85 : lead);
+    average(slow, update.direction, 0.98);
+    const double fast_share = blends ? 0.4385 : 1;
+    const Tensor gradient = update.rewrite_direction();
+    combine(update.direction, 1 - lead, gradient, lead * fast_share, fast);
+    if (blends) combine(update.direction, 1, update.direction, lead * (1 - fast_share), slow);
+  };
+  return {.name = "momentum", .start = start, .apply = apply};
+}
+
 Stage orthogonalize(const std::vector<Quintic>& steps) {
   const auto apply = [steps](Slot&, Update& update) {
     const Tensor direction = update.rewrite_direction();
@@ -94,14 +126,11 @@ Stage shape_scale(ShapeScale rule) {
   return {.name = "shape_scale", .apply = apply, .describe = describe};
 }
 
-Stage decay(double strength) {
+Stage scale_step(double factor, const std::string& name_ending) {
   const auto apply = [=](Slot& slot, Update& update) {
-    if (strength > 0) scale(slot.weight, 1 - update.rate * strength, slot.weight);
+    if (slot.name.ends_with(name_ending)) update.scale *= factor;
   };
-  const auto describe = [=](const Slot&, Update& update, FusedStep& step) {
-    if (strength > 0) step.keep = 1 - update.rate * strength;
-  };
-  return {.name = "decay", .apply = apply, .describe = describe};
+  return {.name = "scale_step", .apply = apply};
 }
 
 Stage descend() {

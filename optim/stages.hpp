@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/random.hpp"
 #include "optim/arithmetic.hpp"
 #include "optim/polar.hpp"
 #include "optim/stage.hpp"
@@ -19,22 +20,99 @@ enum class ShapeScale : std::uint8_t {
 
 double shape_factor(ShapeScale rule, Index rows, Index cols);
 
+/// Which entries of a weight decay.
+enum class DecayMode : std::uint8_t {
+  plain,     ///< All.
+  cautious,  ///< Those that the step does not move away from zero (arXiv:2510.12402).
+  random,    ///< As many on average, drawn at random: the control for `cautious`.
+};
+
+/// The share of an entry that a step's decay takes.
+enum class DecayRate : std::uint8_t {
+  decoupled,  ///< η·strength, whatever the update's scale
+  scheduled,  ///< η·strength·the schedule's factor
+  squared,    ///< η²·strength·the update's scale, as in modded-nanogpt
+};
+
+struct DecayOptions {
+  double strength = 0;
+  DecayMode mode = DecayMode::plain;
+  DecayRate rate = DecayRate::decoupled;
+  Random random = Random();
+  /// A buffer that the mask reads in place of D.
+  std::string guide;
+
+  double share_of_weight(const Update& update) const;
+};
+
+/// What NorMuon takes for a matrix's neurons.
+enum class Neurons : std::uint8_t {
+  none,
+  rows,
+  columns,
+  long_side,  ///< Whichever there are more of; rows if it is square.
+};
+
+/// cap·√(rows/cols): the spectral norm at which a matrix multiplies RMS norms by at most `cap`.
+double spectral_radius(double cap, const Tensor& matrices);
+/// The least α with which x − αx³ and then x + αx³ take [0, reach] into [0, cap]; past a reach of 1.3·cap, the
+/// α that takes it lowest.
+double soft_cap_strength(double reach, double cap);
+
 namespace stages {
 
 /// D ← m̂/(√v̂ + ε), from averages of D and D².
 Stage adam(const AdamOptions& options = {});
+/// D ← sign(β₁M + (1 − β₁)D), and then M ← β₂M + (1 − β₂)·the old D.
+Stage lion(double beta1, double beta2);
 /// MONA (arXiv:2605.26842): D ← D + αA, where A averages the changes of D from step to step.
 Stage mona(double beta, double alpha);
 /// M ← βM + (1 − β)D; then D ← (1 − β)D + βM under Nesterov's rule, else D ← M.
 Stage momentum(double beta, bool nesterov);
+/// ANVIL's Nesterov momentum, which warms up, and from mid-run looks along a blend of a fast and a slow
+/// average.
+Stage two_speed_momentum(Index run_steps);
 /// D ← Newton-Schulz(D/‖D‖_F), matrix by matrix.
 Stage orthogonalize(const std::vector<Quintic>& steps);
 /// Multiplies the update's scale by the rule's factor.
 Stage shape_scale(ShapeScale rule);
-/// W ← (1 − η·strength)·W, whatever the update's scale.
-Stage decay(double strength);
+/// Multiplies the update's scale, for the parameters whose names end so.
+Stage scale_step(double factor, const std::string& name_ending = "");
+/// Takes a share off W's entries, or off some.
+Stage decay(const DecayOptions& options);
 /// W ← W − η·scale·D.
 Stage descend();
+
+// Rows.
+
+/// NorMuon (arXiv:2510.05491): divides each neuron of D by its running RMS, and restores ‖D‖_F. Neurons of one
+/// entry are left alone, since this would give them sign descent.
+Stage normalize_neurons(Neurons axis, double beta);
+/// Muown (arXiv:2605.10797) keeps each row as g·V/‖V‖. This splits D into the gradients of g and of V.
+Stage split_rows();
+/// V ← V − η·scale·D, Adam on g, and W from them, less η·decay·W.
+Stage join_rows(const AdamOptions& adam, double decay);
+/// QK-Clip (arXiv:2507.20534): shrinks the logits of each head that passed the limit in this step's batch to
+/// it.
+Stage qk_clip(double limit);
+
+// Low rank. Each owns a sum of the gradients, and leaves β of the part that it steps along.
+
+/// Dion (arXiv:2504.05295): D ← one round of power iteration toward the sum's polar factor, at a lower rank.
+Stage dion(double beta, double fraction, Random random);
+/// Dion2: D ← Newton-Schulz of the sum's rows, laid wide, with the largest L1 norms; zero in the others.
+Stage dion2(double beta, double fraction, const std::vector<Quintic>& steps);
+
+// Bounds on ‖W‖₂, at spectral_radius(cap).
+
+/// After a step along a D of norm at most `peak`, two cubics bring W back inside (arXiv:2507.13338).
+Stage soft_cap(double cap, double peak, const DecayOptions& decay);
+/// σ ← min(σ, radius) for each singular value of W, by Newton-Schulz.
+Stage hard_cap(double cap);
+/// Scales W to the radius, and finds its top singular vectors u and v.
+Stage to_sphere(double cap);
+/// D ← Newton-Schulz(D/‖D‖_F + νuvᵀ), with the ν that makes uᵀDv zero (arXiv:2601.08393).
+Stage orthogonalize_along_sphere(const std::vector<Quintic>& steps);
 
 // A frame: each matrix, laid wide, is kept as W = diag(s)·Q with QQᵀ = I, so its singular values are s.
 

@@ -52,23 +52,30 @@ void check_lapack(const char* routine, lapack_int status) {
   if (status != 0) throw Error(fmt::format("svd: LAPACK's {} failed with status {}", routine, status));
 }
 
-// LAPACK reads columns, so it sees Xᵀ and gives the polar factor of Xᵀ: read by rows again, that is X's.
-Tensor polar_factor(const Tensor& matrix, NullSpace null_space) {
+/// Changes singular values in place, largest first.
+using Respectrum = FunctionRef<void(std::vector<double>&)>;
+
+// LAPACK reads columns, so it sees Xᵀ and gives the result for Xᵀ: read by rows again, that is X's.
+Tensor with_spectrum(const Tensor& matrix, Respectrum change) {
   const SerialBlas serial;
   std::vector<double> x = widened(matrix);
   const lapack_int m = matrix.size(1), n = matrix.size(0), k = std::min(m, n);
   std::vector<double> u(m * k), sigma(k), vt(k * n);
   check_lapack("dgesdd", LAPACKE_dgesdd(LAPACK_COL_MAJOR, 'S', m, n, x.data(), m, sigma.data(), u.data(), m,
                                         vt.data(), k));
-
-  // Rounding X to f32 moves no singular value by more than half of this.
-  const double noise = std::numeric_limits<float>::epsilon() * cblas_dnrm2(k, sigma.data(), 1);
-  const lapack_int rank =
-      null_space == NullSpace::complete ? k : std::ranges::count_if(sigma, [&](double s) { return s > noise; });
-  if (rank == 0) return Tensor::zeros(matrix.shape());
-  cblas_dgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, m, n, rank, 1, u.data(), m, vt.data(), k, 0, x.data(),
-              m);
+  change(sigma);
+  for (lapack_int i = 0; i < k; ++i) cblas_dscal(m, sigma[i], &u[i * m], 1);
+  cblas_dgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, m, n, k, 1, u.data(), m, vt.data(), k, 0, x.data(), m);
   return Tensor::of(matrix.shape(), std::vector<float>(x.begin(), x.end()));
+}
+
+Tensor with_spectra(const Tensor& matrices, Respectrum change) {
+  const Tensor batch = as_batch(matrices);
+  const Tensor result = batch.empty_like(batch.shape(), DType::f32);
+  if (batch.size() > 0) {
+    parallel_for(batch.size(0), [&](Index i) { result[i].copy_from(with_spectrum(batch[i], change)); });
+  }
+  return result.reshape(matrices.shape()).to(matrices.device());
 }
 
 }  // namespace
@@ -102,12 +109,17 @@ std::vector<std::vector<double>> singular_values(const Tensor& matrices) {
 }
 
 Tensor exact_polar(const Tensor& matrices, NullSpace null_space) {
-  const Tensor batch = as_batch(matrices);
-  const Tensor result = batch.empty_like(batch.shape(), DType::f32);
-  if (batch.size() > 0) {
-    parallel_for(batch.size(0), [&](Index i) { result[i].copy_from(polar_factor(batch[i], null_space)); });
-  }
-  return result.reshape(matrices.shape()).to(matrices.device());
+  return with_spectra(matrices, [&](std::vector<double>& sigma) {
+    // Rounding X to f32 moves no singular value by more than half of this.
+    const double noise = std::numeric_limits<float>::epsilon() * cblas_dnrm2(sigma.size(), sigma.data(), 1);
+    for (double& value : sigma) value = null_space == NullSpace::complete || value > noise ? 1 : 0;
+  });
+}
+
+Tensor clip_spectrum(const Tensor& matrices, double largest) {
+  return with_spectra(matrices, [&](std::vector<double>& sigma) {
+    for (double& value : sigma) value = std::min(value, largest);
+  });
 }
 
 }  // namespace gyre::optim

@@ -37,4 +37,7 @@ enum class NullSpace : std::uint8_t {
 /// UVᵀ of each matrix, in f32.
 Tensor exact_polar(const Tensor& matrices, NullSpace null_space);
 
+/// The nearest matrices with no singular value above `largest`.
+Tensor clip_spectrum(const Tensor& matrices, double largest);
+
 }  // namespace gyre::optim

@@ -17,7 +17,11 @@ void reduce(const Reduce& given);
 /// In double, where the square of any f32 fits.
 double sum_of_squares(const float* values, Index count);
 void dropout(const Dropout& op);
+void uniform(const Uniform& op);
 void adam(const Adam& op);
+
+void gram_schmidt(const GramSchmidt& op);
+void top_choices(const TopChoices& op);
 
 void layer_norm(const LayerNorm& op);
 void layer_norm_backward(const LayerNormBackward& op);

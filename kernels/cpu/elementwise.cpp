@@ -8,6 +8,8 @@
 namespace gyre::kernels::GYRE_ISA {
 namespace {
 
+Vec sign(Vec x) { return x > 0 ? splat(1) : x < 0 ? splat(-1) : Vec{}; }
+
 void map_run(const Map& op, float* out, const float* a, const float* b, Index size) {
   const auto unary = [&](const auto& formula) {
     for_each_vector(size, [&](Index i, auto extent) { store(out + i, formula(load(a + i, extent)), extent); });
@@ -29,6 +31,9 @@ void map_run(const Map& op, float* out, const float* a, const float* b, Index si
     case MapOp::log: return unary([](Vec x) { return each_lane(x, logf); });
     case MapOp::sqrt: return unary([](Vec x) { return sqrt(x); });
     case MapOp::tanh: return unary([](Vec x) { return each_lane(x, tanhf); });
+    case MapOp::sign: return unary([](Vec x) { return sign(x); });
+    case MapOp::agree: return binary([](Vec x, Vec y) { return sign(x) * sign(y) < 0 ? Vec{} : splat(1); });
+    case MapOp::quotient: return binary([=](Vec x, Vec y) { return y == 0 ? Vec{} : alpha * x / y; });
     case MapOp::gelu: return unary([](Vec x) { return gelu(x).value; });
     case MapOp::gelu_backward: return binary([](Vec x, Vec dy) { return dy * gelu(x).slope; });
     case MapOp::tanh_backward: return binary([](Vec y, Vec dy) { return dy * (1 - y * y); });
@@ -76,6 +81,13 @@ void dropout(const Dropout& op) {
       }
       write_run(op.out, run, buffer.values, false);
     }
+  });
+}
+
+void uniform(const Uniform& op) {
+  parallel_ranges(op.size, streaming_grain, [op](Index first, Index last) {
+    for (Index i = first; i < last; ++i)
+      op.out[i] = static_cast<std::int32_t>(op.random.bits(i) >> 40) * 0x1p-24F;
   });
 }
 

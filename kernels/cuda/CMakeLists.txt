@@ -14,6 +14,7 @@ set(sources
     gemm_bricks.cu
     gemm_warpgroups.cu
     layer_norm.cu
+    low_rank.cu
     polar_on_chip.cu
     polar_program.cpp
     polar_tiled.cu

@@ -23,7 +23,11 @@ void fused_steps(std::span<const FusedStep> steps);
 void map(const Map& op);
 void reduce(const Reduce& op);
 void dropout(const Dropout& op);
+void uniform(const Uniform& op);
 void adam(const Adam& op);
+
+void gram_schmidt(const GramSchmidt& op);
+void top_choices(const TopChoices& op);
 
 void layer_norm(const LayerNorm& op);
 void layer_norm_backward(const LayerNormBackward& op);

@@ -13,6 +13,8 @@ struct MapParams {
   float alpha, beta;
 };
 
+__device__ __forceinline__ float sign(float x) { return x > 0 ? 1.F : x < 0 ? -1.F : 0.F; }
+
 template <int n>
 __device__ __forceinline__ Floats<n> mapped(const MapParams& p, const Floats<n>& a, const Floats<n>& b) {
   const float alpha = p.alpha, beta = p.beta;
@@ -27,6 +29,9 @@ __device__ __forceinline__ Floats<n> mapped(const MapParams& p, const Floats<n>&
     case MapOp::log: return each<n>([&](int i) { return logf(a[i]); });
     case MapOp::sqrt: return each<n>([&](int i) { return sqrtf(a[i]); });
     case MapOp::tanh: return each<n>([&](int i) { return tanhf(a[i]); });
+    case MapOp::sign: return each<n>([&](int i) { return sign(a[i]); });
+    case MapOp::agree: return each<n>([&](int i) { return sign(a[i]) * sign(b[i]) < 0 ? 0.F : 1.F; });
+    case MapOp::quotient: return each<n>([&](int i) { return b[i] == 0 ? 0 : alpha * a[i] / b[i]; });
     case MapOp::gelu: return each<n>([&](int i) { return gelu(a[i]).value; });
     case MapOp::gelu_backward: return each<n>([&](int i) { return b[i] * gelu(a[i]).slope; });
     case MapOp::tanh_backward: return each<n>([&](int i) { return b[i] * (1 - a[i] * a[i]); });
@@ -76,6 +81,16 @@ __device__ void dropout_kernel(const DropoutParams& p) {
   });
 }
 
+struct UniformParams {
+  PackGrid grid;
+  Uniform op;
+};
+
+__device__ void uniform_kernel(const UniformParams& p) {
+  p.grid.for_each<1>(
+      [&](Index, Index, Index i) { p.op.out[i] = static_cast<int>(p.op.random.bits(i) >> 40) * 0x1p-24F; });
+}
+
 }  // namespace
 
 void map(const Map& op) {
@@ -95,6 +110,10 @@ void dropout(const Dropout& op) {
     launch_over<dropout_kernel<n>>(
         DropoutParams{{op.x, n}, op.out, op.x, op.random, op.first_draw, least_kept, 1 / (1 - op.rate)});
   });
+}
+
+void uniform(const Uniform& op) {
+  launch_over<uniform_kernel>(UniformParams{{row_of(op.out, op.size), 1}, op});
 }
 
 }  // namespace gyre::kernels::cuda

@@ -48,7 +48,7 @@ Case map_case(MapOp op, const Extent& extent, const Choices& choose) {
     OperandSpec b = extent.collapsed(choose.broadcast(3), choose.dtype(4), choose.layout(5));
     a.deviation = op == MapOp::gelu || op == MapOp::gelu_backward ? 3 : 1;
     if (op == MapOp::log || op == MapOp::sqrt) a.mean = 8;
-    if (op == MapOp::divide) b.mean = 8;
+    if (op == MapOp::divide || op == MapOp::quotient) b.mean = 8;
     const View out = operands.output(extent.collapsed(0, choose.precision, choose.layout(6)));
     const bool in_place = a.mean == 0 && choose.random.below(4, 7) == 0;
     const float alpha = op == MapOp::scale && choose.random.below(2, 11) == 0 ? 1 : -0.5F;
@@ -84,6 +84,46 @@ Case dropout_case(Index size, DType dtype) {
           }};
 }
 
+/// Zeros, and signs whose product underflows.
+Case edge_case(MapOp op) {
+  const auto call = [=](const Backend& backend, Operands& operands) {
+    constexpr std::array a{0.F, 0.F, 2.F, -1e-30F, 1e-30F, -3.F}, b{0.F, -1.F, 0.F, 1e-30F, 1e-30F, -2.F};
+    const auto row = [&](const auto& values) {
+      return View::dense(operands.input_row_from(values.data(), values.size()), DType::f32, 1, 1,
+                         values.size());
+    };
+    backend.map({op, operands.output({1, a.size()}), row(a), row(b)});
+  };
+  return {"map", DType::f32, fmt::format("op {} at zero", static_cast<int>(op)), storage_tolerance(DType::f32),
+          call};
+}
+
+Case uniform_case(Index size) {
+  return {"uniform", DType::f32, fmt::format("{} elements", size), 1e-8,
+          [=](const Backend& backend, Operands& operands) {
+            backend.uniform({operands.output_row(size), size, Random(5)});
+          }};
+}
+
+/// Rows past the number of columns have nothing left.
+Case gram_schmidt_case(const Extent& extent) {
+  const auto call = [=](const Backend& backend, Operands& operands) {
+    backend.gram_schmidt({operands.output(extent.collapsed(0, DType::f32, Layout::padded_rows)), 1e-3F});
+  };
+  return {"gram_schmidt", DType::f32, extent.text(), 1e-5, call};
+}
+
+/// Every score is tied with others.
+Case top_choices_case(const Extent& extent) {
+  const auto call = [=](const Backend& backend, Operands& operands) {
+    std::vector<float> scores(extent.count * extent.cols);
+    for (Index i = 0; i < std::ssize(scores); ++i) scores[i] = Random().below(extent.cols / 3 + 1, i);
+    backend.top_choices({operands.output(extent.collapsed(0, DType::f32, Layout::padded_rows)),
+                         operands.input_row_from(scores.data(), std::ssize(scores))});
+  };
+  return {"top_choices", DType::f32, extent.text(), 1e-8, call};
+}
+
 Case adam_case(Index size, Index step) {
   const auto call = [=](const Backend& backend, Operands& operands) {
     float* squares = operands.output({.rows = 1, .cols = size, .mean = 8}).at<float>(0, 0);
@@ -114,6 +154,13 @@ void add_elementwise_cases(std::vector<Case>& cases) {
       cases.push_back(adam_case(size, precision == DType::f32 ? 1 : 40));
     }
   }
+  for (const MapOp op : {MapOp::sign, MapOp::agree, MapOp::quotient}) cases.push_back(edge_case(op));
+  for (const Index size : {0, 17, 70'001}) cases.push_back(uniform_case(size));
+  for (const Extent& extent : {Extent{1, 1, 1}, {2, 3, 7}, {3, 17, 53}, {2, 35, 601}}) {
+    cases.push_back(gram_schmidt_case(extent));
+    cases.push_back(top_choices_case(extent));
+  }
+  cases.push_back(gram_schmidt_case({2, 6, 3}));
 }
 
 void add_gpu_elementwise_cases(std::vector<Case>& cases) {
@@ -132,6 +179,9 @@ void add_gpu_elementwise_cases(std::vector<Case>& cases) {
     cases.push_back(dropout_case(2052, precision));
     cases.push_back(adam_case(2052, 3));
   }
+  cases.push_back(uniform_case(2052));
+  cases.push_back(gram_schmidt_case({2, 19, 1100}));
+  cases.push_back(top_choices_case({2, 40, 132}));
 }
 
 }  // namespace gyre::kernels::parity

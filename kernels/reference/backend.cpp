@@ -25,6 +25,9 @@ const Backend& reference_backend() {
       .embedding_backward = embedding_backward,
       .cross_entropy = cross_entropy,
       .dropout = dropout,
+      .uniform = uniform,
+      .gram_schmidt = gram_schmidt,
+      .top_choices = top_choices,
       .adam = adam,
       .newton_schulz = newton_schulz,
   };

@@ -19,6 +19,9 @@ double mapped(const Map& op, double a, double b) {
     case MapOp::log: return std::log(a);
     case MapOp::sqrt: return std::sqrt(a);
     case MapOp::tanh: return std::tanh(a);
+    case MapOp::sign: return a == 0 ? 0 : std::copysign(1, a);
+    case MapOp::agree: return a * b < 0 ? 0 : 1;
+    case MapOp::quotient: return b == 0 ? 0 : op.alpha * a / b;
     case MapOp::gelu: return gelu(a);
     case MapOp::gelu_backward: return b * gelu_slope(a);
     case MapOp::tanh_backward: return b * (1 - a * a);
@@ -69,6 +72,10 @@ void dropout(const Dropout& op) {
     const bool dropped = op.random.uniform(op.first_draw + i) < op.rate;
     put(op.out, 0, 0, i, dropped ? 0 : get(op.x, 0, 0, i) / (1 - double{op.rate}));
   }
+}
+
+void uniform(const Uniform& op) {
+  for (Index i = 0; i < op.size; ++i) op.out[i] = std::floor(op.random.uniform(i) * 0x1p24) * 0x1p-24;
 }
 
 void adam(const Adam& op) {

@@ -64,7 +64,8 @@ void newton_schulz(const NewtonSchulz& op) {
 
     Matrix x = zeros(in.rows, in.cols);
     for_each_element(in, [&](Index, Index i, Index j) { x[i][j] = get(in, 0, i, j) / divisor; });
-    for (const Quintic& step : op.steps) {
+    for (const Quintic& given : op.steps) {
+      const Quintic step = given.in(op.precision);
       const Matrix a = gram(x);
       x = scaled_plus_product(step.a, x, 1, scaled_plus_product(step.b, a, step.c, a));
     }

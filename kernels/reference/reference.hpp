@@ -16,7 +16,11 @@ void newton_schulz(const NewtonSchulz& op);
 void map(const Map& op);
 void reduce(const Reduce& op);
 void dropout(const Dropout& op);
+void uniform(const Uniform& op);
 void adam(const Adam& op);
+
+void gram_schmidt(const GramSchmidt& op);
+void top_choices(const TopChoices& op);
 
 void layer_norm(const LayerNorm& op);
 void layer_norm_backward(const LayerNormBackward& op);

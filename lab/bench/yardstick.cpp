@@ -32,7 +32,8 @@ void iterate_densely(const kernels::NewtonSchulz& op, Device device, DType dtype
   View x = as_matrices(first), next = as_matrices(second);
   const View gram = as_matrices(square), polynomial = as_matrices(other_square);
   start(x);
-  for (const kernels::Quintic& step : op.steps) {
+  for (const kernels::Quintic& given : op.steps) {
+    const kernels::Quintic step = given.in(op.precision);
     const float a = step.a, b = step.b, c = step.c;
     multiply({.c = gram, .a = x.wide(), .b = x.wide().transposed()});
     multiply({.c = polynomial, .a = gram, .b = gram, .alpha = c, .addend = gram, .beta = b});

@@ -129,7 +129,8 @@ Outcome bench_polar(const Arguments& arguments, BenchOptions options) {
       {3 * width, width}, {width, width}, {4 * width, width}, {width, 4 * width}};
   if (arguments.has("shape")) shapes = parse_shapes(arguments.text("shape"), "ROWSxCOLS");
   const Index count = arguments.has("count") ? size_of(arguments, "count") : arguments.has("shape") ? 1 : 4;
-  const auto steps = optim::ns_coefficients(static_cast<optim::NsSchedule>(arguments.choice("ns-schedule")), 5);
+  const auto schedule = static_cast<optim::NsSchedule>(arguments.choice("ns-schedule"));
+  const auto steps = optim::ns_coefficients(schedule, optim::default_steps(schedule));
   options.seconds /= shapes.size();
   Results results(options);
   for (const auto& sizes : shapes) results.add(time_polar({count, sizes[0], sizes[1]}, steps, options));
@@ -171,7 +172,7 @@ Command bench_command() {
           {{"WHAT", "polar|gemm|step", "on the sizes of the model below", "", Option::Form::positional},
            {"shape", "SHAPE,…", "other sizes: ROWSxCOLS for polar, ROWSxCOLSxDEPTH for gemm"},
            {"count", "N", "for polar, matrices of each shape: 4, or 1 with --shape"},
-           {"ns-schedule", "jordan|polar-express", "for polar", "jordan"},
+           {"ns-schedule", optim::ns_schedule_names, "for polar", "jordan"},
            {"optimizer", "NAME", "for step", "muon"},
            {"layers", "N", "blocks", std::to_string(model.layers)},
            {"heads", "N", "attention heads", std::to_string(model.heads)},

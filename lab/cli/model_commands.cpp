@@ -137,12 +137,17 @@ Outcome run_inspect(const Arguments& arguments) {
 }
 
 Outcome run_polar(const Arguments& arguments) {
-  PolarOptions options{.schedule = static_cast<optim::NsSchedule>(arguments.choice("method")),
-                       .steps = static_cast<int>(arguments.integer("ns-steps", 1, optim::max_ns_steps)),
-                       .device = verified(arguments.device()),
-                       .precision = arguments.precision()};
-  if (arguments.text("method") == "exact") options.schedule.reset();
-  require(options.schedule || !arguments.has("ns-steps"), "ns-steps would have no effect with --method exact");
+  PolarOptions options{.device = verified(arguments.device()), .precision = arguments.precision()};
+  if (arguments.text("method") == "exact") {
+    require(!arguments.has("ns-steps"), "ns-steps would have no effect with --method exact");
+  } else {
+    const auto schedule = static_cast<optim::NsSchedule>(arguments.choice("method"));
+    options.steps = optim::ns_coefficients(schedule, arguments.has("ns-steps")
+                                                         ? arguments.integer("ns-steps", 1, optim::max_ns_steps)
+                                                         : optim::default_steps(schedule));
+    if (schedule == optim::NsSchedule::converged && arguments.text("precision") == "auto")
+      options.precision = DType::f32;
+  }
   const std::string output = arguments.text("OUT");
   require_no_run_file(output);
   const PolarCounts counts = polar_file(arguments.text("IN"), output, options);
@@ -191,8 +196,9 @@ Command polar_command() {
           "Orthogonalise every matrix of a safetensors file",
           {positional("IN", "a tensor's last two axes are its matrix, and the others a batch"),
            positional("OUT", "gets the same names, dtypes and metadata"),
-           {"method", "jordan|polar-express|exact", "Newton-Schulz coefficients, or the SVD", "jordan"},
-           {"ns-steps", "N", "Newton-Schulz steps", std::to_string(PolarOptions().steps)}},
+           {"method", optim::ns_schedule_names + std::string("|exact"),
+            "Newton-Schulz coefficients, or the SVD", "jordan"},
+           {"ns-steps", "N", "Newton-Schulz steps, instead of the method's own number"}},
           run_polar};
 }
 

@@ -33,7 +33,7 @@ struct Panel {
   bool may_use_log_scale = false;
 };
 
-constexpr std::array<Panel, 7> panels{{
+constexpr std::array<Panel, 10> panels{{
     {"Loss", "Nats per token: validation, and the mean training loss (dashed).", "val_nll", "train_nll"},
     {"Probe", "Share of validation lines whose answer is right. Chance is 0.125.", "probe_accuracy"},
     {"Attention logits", "The largest one seen, and the bound that holds for every input (dashed).",
@@ -42,6 +42,10 @@ constexpr std::array<Panel, 7> panels{{
      "spectral_min"},
     {"Rank", "Mean over the hidden matrices: stable rank, and effective rank (dashed).", "stable_rank",
      "effective_rank"},
+    {"Update size", "RMS of a step's change to the hidden matrices, over its rate.", "update_rms"},
+    {"Update shape", "Spread of that change's row norms, and the angle that it turns a matrix (dashed).",
+     "update_row_spread", "update_angle", true},
+    {"Decay", "Share of the entries that the mask lets decay.", "decayed_share"},
     {"Attention entropy", "Mean over heads and positions, in nats.", "attn_entropy"},
     {"Output logits", "The largest one seen, and its bound (dashed).", "output_logit_max", "output_logit_bound",
      true},

@@ -20,8 +20,6 @@ void validate(const RunSettings& settings) {
   model.vocabulary = 1;
   model.validate();
   settings.optimizer.validate();
-  require(settings.optimizer.optimizer != "mona" || settings.optimizer.mona_beta > 0,
-          "mona needs a mona-beta above 0, without which it is muon");
   require(settings.clip >= 0, "clip must be at least 0, got {}", settings.clip);
   require(settings.accumulate <= settings.batch, "accumulate must be at most the batch of {}, got {}",
           settings.batch, settings.accumulate);
@@ -46,6 +44,9 @@ RunSettings parse_settings(Given given) {
     if (given.contains(setting.name)) setting.parse(given.at(setting.name));
   }
   if (settings.data.is_copy_task() && !given.contains("context")) settings.model.context = CopyTask::context;
+  settings.optimizer.width = settings.model.width;
+  settings.optimizer.run_steps = settings.schedule.steps;
+  settings.optimizer.seed = settings.seed;
   return settings;
 }
 

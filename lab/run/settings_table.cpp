@@ -76,7 +76,7 @@ Setting betas(optim::Settings& optimizer) {
     optimizer.beta2 = parse_number("betas", both[1]);
   };
   return {"betas", Kind::pair,
-          "B1,B2", "Adam's averages, wherever Adam is used",
+          "B1,B2", "Lion's averages, or Adam's wherever it is used",
           parse,   [&] { return fmt::format("{},{}", optimizer.beta1, optimizer.beta2); }};
 }
 
@@ -124,39 +124,77 @@ std::vector<Setting> model_settings(RunSettings& run) {
   };
 }
 
+/// For a setting that only some optimizers have.
+Setting needing(optim::Knob knob, const optim::Settings& optimizer, Setting setting) {
+  std::vector<std::string> names = optim::optimizer_names();
+  std::erase_if(names, [&](const std::string& name) { return !optim::defaults(name).has(knob); });
+  return std::move(setting).only_with(optimizer.has(knob),
+                                      fmt::format("--optimizer {}", fmt::join(names, "|")));
+}
+
+Setting ns_schedule(optim::Settings& optimizer) {
+  return parsed_by(
+      choice("ns-schedule", optimizer.ns_schedule, optim::ns_schedule_names, "Newton-Schulz coefficients"),
+      [&](std::string_view typed) {
+        const auto schedule = parse_enum<optim::NsSchedule>("ns-schedule", typed, optim::ns_schedule_names);
+        if (schedule != optimizer.ns_schedule) optimizer.ns_steps = optim::default_steps(schedule);
+        optimizer.ns_schedule = schedule;
+      });
+}
+
 std::vector<Setting> optimizer_settings(RunSettings& run) {
+  using optim::Knob;
   optim::Settings& optimizer = run.optimizer;
-  const bool is_adamw = optimizer.optimizer == "adamw", is_dervish = optimizer.optimizer == "dervish";
-  const auto family = [&](Setting setting) {
-    return std::move(setting).only_with(!is_adamw, "--optimizer muon, mona or dervish");
-  };
-  const auto dervish = [&](Setting setting) {
-    return std::move(setting).only_with(is_dervish, "--optimizer dervish");
+  const auto with = [&](Knob knob, Setting setting) { return needing(knob, optimizer, std::move(setting)); };
+  const auto masking = [&](Setting setting) {
+    return with(Knob::masked_decay,
+                std::move(setting).only_with(optimizer.weight_decay > 0, "a --weight-decay above 0"));
   };
   return {
       // First, because it brings its own defaults for the rows below.
       parsed_by(text("optimizer", optimizer.optimizer,
                      fmt::format("{}", fmt::join(optim::optimizer_names(), "|")), "for the hidden matrices"),
                 [&](std::string_view typed) { optimizer = optim::defaults(typed); }),
-      number("lr", optimizer.lr, "its rate; each optimizer has its own default"),
-      family(number("adam-lr", optimizer.adam_lr, "rate of the other parameters, which go to Adam")),
-      number("weight-decay", optimizer.weight_decay, "decoupled, on every matrix"),
+      number("lr", optimizer.lr, "its rate; each optimizer has its own defaults"),
+      with(Knob::adam_lr,
+           number("adam-lr", optimizer.adam_lr, "rate of the other parameters, which go to Adam")),
+      with(Knob::base_width,
+           size("base-width", optimizer.base_width, "the width at which µP Adam is plain Adam")),
+      number("weight-decay", optimizer.weight_decay, "on every matrix"),
+      masking(choice("decay-mode", optimizer.decay_mode, "plain|cautious|random", "which entries decay")),
+      masking(choice("decay-rate", optimizer.decay_rate, "decoupled|scheduled|squared",
+                     "times the rate; that and the schedule; the rate squared")),
       betas(optimizer),
       number("clip", run.clip, "largest norm of all gradients together; 0 for no limit"),
-      family(number("momentum", optimizer.momentum, "share of the old average that a step keeps")),
-      family(truth("nesterov", optimizer.nesterov, "look ahead along the momentum")),
-      family(
-          choice("ns-schedule", optimizer.ns_schedule, "jordan|polar-express", "Newton-Schulz coefficients")),
-      family(integer("ns-steps", optimizer.ns_steps, 1, optim::max_ns_steps, "Newton-Schulz steps")),
-      choice("shape-scale", optimizer.shape_scale, "mup|keller|moonshot",
-             "how a step grows with its matrix's shape")
-          .only_with(!is_adamw && !is_dervish, "--optimizer muon or mona"),
-      family(number("mona-beta", optimizer.mona_beta, "turns on MONA's term; 0.98 for mona")),
-      family(mona_alpha(optimizer.mona_alpha).only_with(optimizer.mona_beta > 0, "a --mona-beta above 0")),
-      dervish(number("cap", optimizer.cap, "Dervish's largest singular value; may be inf")),
-      dervish(number("floor", optimizer.floor, "Dervish's smallest singular value")),
-      dervish(number("scale-lr", optimizer.scale_lr, "rate of Dervish's singular values")),
-      dervish(truth("frame-head", optimizer.frame_head, "Dervish bounds the output head too")),
+      with(Knob::momentum,
+           number("momentum", optimizer.momentum, "share of the old average that a step keeps")),
+      with(Knob::nesterov, truth("nesterov", optimizer.nesterov, "look ahead along the momentum")),
+      with(Knob::newton_schulz, ns_schedule(optimizer)),
+      with(Knob::newton_schulz,
+           integer("ns-steps", optimizer.ns_steps, 1, optim::max_ns_steps, "Newton-Schulz steps")),
+      with(Knob::shape_scale, choice("shape-scale", optimizer.shape_scale, "mup|keller|moonshot",
+                                     "how a step grows with its matrix's shape")),
+      with(Knob::shape_scale,
+           truth("per-head", optimizer.per_head, "step each head of a projection as its own matrix")),
+      with(Knob::mona, number("mona-beta", optimizer.mona_beta, "turns on MONA's term; 0.98 for mona")),
+      with(Knob::mona,
+           mona_alpha(optimizer.mona_alpha).only_with(optimizer.mona_beta > 0, "a --mona-beta above 0")),
+      with(Knob::neurons, choice("neurons", optimizer.neurons, "none|rows|columns|long-side",
+                                 "turns on NorMuon's rescaling of them")),
+      with(Knob::neurons, number("neuron-beta", optimizer.neuron_beta, "for the neurons' average of squares")
+                              .only_with(optimizer.neurons != optim::Neurons::none, "--neurons")),
+      with(Knob::rank_fraction,
+           number("rank-fraction", optimizer.rank_fraction, "share of the short side that Dion steps")),
+      with(Knob::qk_clip,
+           number("qk-clip", optimizer.qk_clip, "shrink a head whose logits pass this; 0 for never")),
+      with(Knob::spectral_bound, choice("spectral-bound", optimizer.spectral_bound, "none|soft|hard|sphere",
+                                        "holds each matrix's norm to --cap")),
+      number("cap", optimizer.cap,
+             "largest singular value: Dervish's, which may be inf, or else over √(out/in)")
+          .only_with(optimizer.has_cap(), "--optimizer dervish or sso, or a --spectral-bound"),
+      with(Knob::frame, number("floor", optimizer.floor, "Dervish's smallest singular value")),
+      with(Knob::frame, number("scale-lr", optimizer.scale_lr, "rate of Dervish's singular values")),
+      with(Knob::frame, truth("frame-head", optimizer.frame_head, "Dervish bounds the output head too")),
   };
 }
 

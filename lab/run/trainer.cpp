@@ -29,8 +29,9 @@ double state_per_weight(const optim::Settings& settings) {
 double training_bytes(const RunSettings& settings, const Dataset& data) {
   const TransformerConfig& model = settings.model;
   constexpr double f32 = sizeof(float);
-  // A weight has its value, its gradient, the optimizer's state, and a packed copy for each pass.
-  const double per_weight = f32 * (2 + state_per_weight(settings.optimizer)) + 2 * size_of(settings.precision);
+  // A weight has its value, its gradient, the optimizer's state, a packed copy for each pass, and a copy to
+  // measure a step from.
+  const double per_weight = f32 * (3 + state_per_weight(settings.optimizer)) + 2 * size_of(settings.precision);
   const Workload work{model,          settings.device, settings.precision, Passes::forward_and_backward,
                       settings.batch, model.context,   settings.accumulate};
   const double batch = 3 * f32 * settings.batch * model.context;
@@ -105,6 +106,17 @@ Trainer Trainer::resume(const RunSettings& settings, const SavedModel& checkpoin
 
 double Trainer::step(Index count) {
   require(count >= 1, "the steps to take must be at least 1, got {}", count);
+  const RunSettings& settings = state_.settings;
+  const Index last = state_.step + count;
+  if (last % settings.eval_every != 0 && last != settings.schedule.steps) return take_steps(count);
+  if (count > 1) take_steps(count - 1);
+  const optim::WeightsBefore before(model_.parameters().all());
+  const double loss = take_steps(1);
+  update_ = before.summarize_change(optimizer_.recipe_of(Role::hidden).rate * settings.schedule.factor(last));
+  return loss;
+}
+
+double Trainer::take_steps(Index count) {
   const std::vector<double> losses = train_steps(model_, optimizer_, count, [&](Index i) {
     const Index step = state_.step + 1 + i;
     return Step{batch(step), step_options(step), state_.settings.schedule.factor(step)};
@@ -130,7 +142,15 @@ Metrics Trainer::evaluate() {
                 : std::exchange(state_.loss_sum, 0) / ((step - 1) % state_.settings.eval_every + 1);
   Metrics metrics = diagnose(model_, data_.validation(), state_.settings.precision);
   metrics.values.insert(metrics.values.begin(), {{"step", step}, {"train_nll", train_nll}});
-  if (step > 0) metrics.values.emplace_back("grad_norm", optimizer_.gradient_norm());
+  if (step > 0) {
+    metrics.values.insert(metrics.values.end(), {{"grad_norm", optimizer_.gradient_norm()},
+                                                 {"update_rms", update_.rms},
+                                                 {"update_row_spread", update_.row_spread},
+                                                 {"update_angle", update_.angle}});
+    if (const auto share = optim::decayed_share(optimizer_, model_.parameters().all())) {
+      metrics.values.emplace_back("decayed_share", *share);
+    }
+  }
   for (const auto& [name, value] : metrics.values) {
     if (!std::isfinite(value))
       throw Diverged(fmt::format("step {}: {} is not finite: the activations overflowed", step, name));

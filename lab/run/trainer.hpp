@@ -2,6 +2,7 @@
 
 #include "lab/run/checkpoint.hpp"
 #include "lab/run/metrics.hpp"
+#include "optim/update_diagnostics.hpp"
 
 namespace gyre::lab {
 
@@ -30,11 +31,14 @@ class Trainer {
 
   Batch batch(Index step) const { return data_.batch(state_.settings.seed, step, state_.settings.batch); }
   StepOptions step_options(Index step) const;
+  double take_steps(Index count);
 
   RunState state_;
   Dataset data_;
   Transformer model_;
   optim::Optimizer optimizer_;
+  /// Of the last step that an evaluation follows.
+  optim::UpdateSummary update_;
 };
 
 }  // namespace gyre::lab

@@ -15,10 +15,8 @@ Tensor orthogonalized(const safetensors::Reader& file, const safetensors::Entry&
   require_memory(entry.bytes() + 2.0 * sizeof(float) * entry.shape.elements(), entry.name);
   const Tensor matrices = file.tensor(entry);
   require(is_finite(matrices), "{}: {} is not finite in f32", file.path().string(), entry.name);
-  if (!options.schedule) return optim::exact_polar(matrices, optim::NullSpace::keep);
-  return optim::newton_schulz(matrices.to(options.device),
-                              optim::ns_coefficients(*options.schedule, options.steps), options.precision)
-      .to(Device::cpu);
+  if (options.steps.empty()) return optim::exact_polar(matrices, optim::NullSpace::keep);
+  return optim::newton_schulz(matrices.to(options.device), options.steps, options.precision).to(Device::cpu);
 }
 
 }  // namespace

@@ -8,9 +8,8 @@
 namespace gyre::lab {
 
 struct PolarOptions {
-  /// Without one, the exact factor from the SVD.
-  std::optional<optim::NsSchedule> schedule = optim::NsSchedule::jordan;
-  int steps = 5;
+  /// Without any, the exact factor from the SVD.
+  std::vector<optim::Quintic> steps;
   Device device = Device::cpu;
   DType precision = DType::f32;
 };

@@ -39,7 +39,8 @@ void observe_gradients(std::vector<Observation>& observations, Device device, DT
   }
 }
 
-/// Weights get room: Adam and Newton-Schulz lift a gradient's smallest parts, and their rounding, to full size.
+/// Weights get room: Adam and Newton-Schulz lift a gradient's smallest parts, and their rounding, to full size,
+/// and Lion's signs and Dion's bases jump with them.
 void observe_steps(std::vector<Observation>& observations, const std::string& name, Device device,
                    DType precision, Index steps) {
   const Transformer model(small_model, 0, device);
@@ -54,7 +55,7 @@ void observe_steps(std::vector<Observation>& observations, const std::string& na
   std::vector<float> movement = all_weights(model.parameters());
   for (std::size_t i = 0; i < start.size(); ++i) movement[i] -= start[i];
   observations.push_back({fmt::format("{} steps of {}: losses", steps, name), losses, 1e-5, 0.002});
-  observations.push_back({fmt::format("{} steps of {}: weights", steps, name), movement, 1e-3, 0.2});
+  observations.push_back({fmt::format("{} steps of {}: weights", steps, name), movement, 5e-3, 0.3});
 }
 
 /// The weights' movement. The rate changes, so a GPU's second step runs an updated graph.

@@ -114,7 +114,7 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
       {tiny_run + "--lr nan", "lr must be a number"},
       {tiny_run + "--lr -1", "lr must be at least 0"},
       {tiny_run + "--accumulate 5", "at most the batch"},
-      {tiny_run + "--optimizer sgd", "adamw, muon, mona, dervish"},
+      {tiny_run + "--optimizer sgd", "muown, dervish"},
       {tiny_run + "--cap 2", "it needs --optimizer dervish"},
       {tiny_run + "--tokenizer bytes --alphabet basic", "needs the chars tokenizer"},
       {tiny_run + "--width 1048576", "of memory"},

@@ -1,6 +1,10 @@
 gyre_add_tests(models SOURCES learner_test.cpp transformer_test.cpp LIBRARIES gyre_lab)
 
-add_executable(own_model ${PROJECT_SOURCE_DIR}/docs/examples/own_model.cpp)
-target_link_libraries(own_model PRIVATE gyre_models gyre_optim)
-add_test(NAME examples.own_model COMMAND own_model)
-set_tests_properties(examples.own_model PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+# Each example ends by checking its own result.
+foreach(example nearest_unitary own_model own_stage three_views)
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/docs/examples/${example}.cpp)
+  target_link_libraries(${example} PRIVATE gyre_models gyre_optim)
+  target_compile_options(${example} PRIVATE -O0)
+  add_test(NAME examples.${example} COMMAND ${example})
+  set_tests_properties(examples.${example} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endforeach()

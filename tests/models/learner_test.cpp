@@ -83,6 +83,32 @@ TEST(Learner, WatchesEachHeadsPeakLogitOverTheWholeBatch) {
   }
 }
 
+TEST(Learner, QkClipBringsOnlyTheOffendingHeadToItsLimit) {
+  const Transformer model = perturbed(odd_config());
+  const auto first_blocks_peaks = [&] {
+    lab::compute_gradients(model, batch_of(8), {.watch_logits = true});
+    return model.logit_peaks()[0].values();
+  };
+  const std::vector<float> expected = first_blocks_peaks();
+  std::vector<float> sorted = expected;
+  std::ranges::sort(sorted);
+  optim::Settings settings = optim::defaults("muonclip");
+  settings.lr = settings.adam_lr = 0;
+  settings.qk_clip = (sorted[1] + sorted[2]) / 2;
+  optim::Optimizer optimizer(model.parameters().all(), optim::routes(settings));
+  model.logit_peaks().copy_from(Tensor::zeros(model.logit_peaks().shape()));
+  lab::train_step(model, optimizer, batch_of(8), {});
+
+  const std::vector<float> clipped = first_blocks_peaks();
+  for (int head = 0; head < 3; ++head) {
+    if (expected[head] < settings.qk_clip) {
+      EXPECT_EQ(clipped[head], expected[head]);
+    } else {
+      EXPECT_NEAR(clipped[head] / settings.qk_clip, 1, 1e-5);
+    }
+  }
+}
+
 TEST(Learner, AWeightCountsItsTargetThatOften) {
   const Transformer model = perturbed(odd_config());
   Batch weighted = batch_of(3);

@@ -1,3 +1,3 @@
 gyre_add_tests(optim
-  SOURCES dervish_test.cpp optimizer_test.cpp recipes_test.cpp spectra_test.cpp
+  SOURCES bounds_test.cpp dervish_test.cpp family_test.cpp optimizer_test.cpp recipes_test.cpp spectra_test.cpp
   LIBRARIES gyre_optim OpenMP::OpenMP_CXX)

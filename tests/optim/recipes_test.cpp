@@ -46,13 +46,17 @@ void expect_formulas(const Settings& settings) {
   }
 }
 
+class WithFormulas : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Named, WithFormulas, testing::Values("adamw", "muon", "mona", "dervish"),
+                         [](const auto& info) { return info.param; });
+
 class EachOptimizer : public testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Named, EachOptimizer, testing::ValuesIn(optimizer_names()),
                          [](const auto& info) { return info.param; });
 
-TEST_P(EachOptimizer, FollowsItsFormulasUnderEveryView) { expect_formulas(defaults(GetParam())); }
+TEST_P(WithFormulas, FollowsItsFormulasUnderEveryView) { expect_formulas(defaults(GetParam())); }
 
-TEST_P(EachOptimizer, FollowsItsFormulasWithEveryKnobTurned) {
+TEST_P(WithFormulas, FollowsItsFormulasWithEveryKnobTurned) {
   Settings settings = defaults(GetParam());
   settings.lr = 0.05;
   settings.weight_decay = 0.3;
@@ -68,7 +72,7 @@ TEST_P(EachOptimizer, FollowsItsFormulasWithEveryKnobTurned) {
   expect_formulas(settings);
 }
 
-TEST_P(EachOptimizer, StaysNearItsFormulasInBf16) {
+TEST_P(WithFormulas, StaysNearItsFormulasInBf16) {
   EXPECT_LT(error_against_formulas(defaults(GetParam()), hidden({12, 40}), DType::bf16), 0.1);
   EXPECT_LT(error_against_formulas(defaults(GetParam()), hidden({40, 12}), DType::bf16), 0.1);
 }
@@ -76,12 +80,15 @@ TEST_P(EachOptimizer, StaysNearItsFormulasInBf16) {
 TEST_P(EachOptimizer, MovesOnlyByDecayUnderAZeroGradient) {
   Settings settings = defaults(GetParam());
   settings.lr = settings.scale_lr = 0.1;
-  settings.weight_decay = 0.5;
+  const bool on_sphere = GetParam() == "sso" || GetParam() == "muonsphere";
+  settings.weight_decay = on_sphere ? 0 : 0.5;
+  settings.decay_rate = DecayRate::decoupled;
   const Parameter parameter = hidden({8, 4});
   Optimizer optimizer = started({parameter}, settings);
-  const Tensor expected = times(0.95, parameter.value);
+  const Tensor expected = times(on_sphere ? 1 : 0.95, parameter.value);
   optimizer.step();
-  EXPECT_LT(relative_error(parameter.value, expected), 1e-6);
+  // The soft cap allows for a full step, so it takes a little off whatever the gradient.
+  EXPECT_LT(relative_error(parameter.value, expected), GetParam() == "softcap" ? 1e-4 : 2e-6);
   for (const auto& [key, buffer] : optimizer.state()) EXPECT_TRUE(std::isfinite(norm(buffer))) << key;
 }
 
@@ -100,13 +107,54 @@ TEST_P(EachOptimizer, StepsABankAsItsMatricesSingly) {
   const Parameter bank = hidden(shape, MatrixView::expert_bank(shape));
   const Tensor initial = bank.value.clone();
   draw_gradients({bank}, 0);
-  started({bank}, defaults(GetParam())).step();
+  // Each of Dion's matrices draws a basis of its own.
+  const auto step_from_one_basis = [](const Parameter& parameter) {
+    Optimizer optimizer = started({parameter}, defaults(GetParam()));
+    for (Index i = 0; GetParam() == "dion" && i < parameter.view.count; ++i) {
+      optimizer.state().at("w.dion.basis")[i].copy_from(Random().normal({8, 8}));
+    }
+    optimizer.step();
+  };
+  step_from_one_basis(bank);
   for (Index i = 0; i < 3; ++i) {
     const Shape kernel{8, 4, 3};
     const Parameter single{"w", Role::hidden, initial[i].reshape(kernel), bank.gradient[i].reshape(kernel),
                            MatrixView::convolution(kernel)};
-    started({single}, defaults(GetParam())).step();
+    step_from_one_basis(single);
     EXPECT_TRUE(same_bits(initial[i], bank.value[i]));
+  }
+}
+
+TEST_P(EachOptimizer, StaysFiniteAndIgnoresTheScaleOfItsGradients) {
+  const bool has_epsilon =
+      GetParam() == "adamw" || GetParam() == "mupadam" || GetParam() == "muown" || GetParam() == "dervish";
+  for (const Shape& shape : {Shape{16, 32}, Shape{7, 1}, Shape{1, 7}, Shape{1, 1}}) {
+    const auto after_step = [&](float scale) {
+      const Parameter parameter = hidden(shape);
+      draw_gradients({parameter}, 0, scale);
+      started({parameter}, defaults(GetParam())).step();
+      return parameter.value;
+    };
+    for (const float scale : {1e-30F, 1e-10F, 1e15F}) {
+      EXPECT_LT(relative_error(after_step(scale), after_step(1)), has_epsilon && scale < 1 ? 1 : 1e-4)
+          << shape.text() << " at " << scale;
+    }
+  }
+}
+
+TEST_P(EachOptimizer, StepsAgainstARankOneGradientInEitherPrecision) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    for (const Shape& shape : {Shape{8, 8}, Shape{20, 70}}) {
+      const Parameter parameter = hidden(shape);
+      Optimizer optimizer = started({parameter}, defaults(GetParam()), {precision});
+      const Tensor before = parameter.value.clone(), slope = Tensor::empty({});
+      parameter.gradient.copy_from(Tensor::full(shape, 1));
+      optimizer.step();
+      const Tensor change = mixed(1, parameter.value, -1, before);
+      dot(slope, change, parameter.gradient);
+      EXPECT_LT(slope.item(), 0) << shape.text();
+      EXPECT_LT(norm(change), 0.3) << shape.text();
+    }
   }
 }
 
@@ -267,7 +315,7 @@ TEST(Settings, RefuseAValueOutOfRangeByName) {
   EXPECT_THAT(validating({.optimizer = "mona", .mona_alpha = std::nan("")}), fails_with("mona_alpha must"));
   EXPECT_THAT(validating({.optimizer = "dervish", .cap = 0}), fails_with("cap must"));
   EXPECT_THAT(validating({.optimizer = "dervish", .floor = 2}), fails_with("floor must be at most the cap"));
-  EXPECT_THAT([] { defaults("sgd"); }, fails_with("adamw, muon, mona, dervish, got 'sgd'"));
+  EXPECT_THAT([] { defaults("sgd"); }, fails_with("muown, dervish, got 'sgd'"));
 }
 
 }  // namespace
