@@ -114,4 +114,19 @@ Var gelu(const Var& x) {
   });
 }
 
+Var softmax(const Var& x, int axis) {
+  require_real("softmax", x, 1);
+  const Shape& shape = x.shape();
+  const int position = shape.position(axis);
+  const auto along_rows = [&](const Tensor& tensor) {
+    return kernels::as_matrices(tensor.reshape(
+        {shape.product(0, position), tensor.size(axis), shape.product(position + 1, shape.rank())}));
+  };
+  // Any shift gives the same result, so the one that prevents overflow needs no gradient.
+  const Tensor peak = x.value().empty_like(shape.with(axis, 1), DType::f32);
+  kernels::on(peak).reduce({kernels::ReduceOp::max, along_rows(peak), along_rows(x.value())});
+  const Var powers = exp(cast(x, DType::f32) - Var(peak));
+  return powers / sum(powers, axis);
+}
+
 }  // namespace gyre

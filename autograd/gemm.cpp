@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <numeric>
+
 #include "autograd/arithmetic.hpp"
 #include "autograd/ops.hpp"
 #include "autograd/tape.hpp"
@@ -98,15 +101,32 @@ void linear_backward(const Var& x, const Linear& layer, const Tensor& dy) {
   layer_backward(layer, x.value(), rounded, [&] { add_product(x, backward_product(rounded, layer.weight)); });
 }
 
-/// The backward of a layer that reads hidden = gelu(z). Returns dz = slope ⊙ (dy·W).
-Tensor gated_backward(const Tensor& hidden, const Tensor& slope, const Linear& layer, const Tensor& dy) {
+/// hidden = gelu(z), z being the layer's result on x. `slope`, if present, receives gelu′(z).
+void gelu_forward(const Tensor& hidden, const Tensor& slope, const Tensor& x, const Linear& layer) {
+  Gemm product = forward_product(hidden, x, layer);
+  product.gelu = true;
+  product.slope = as_rows(slope);
+  kernels::on(x).gemm(product);
+}
+
+/// The backward of a layer that reads such a hidden: dz = slope ⊙ (dy·W).
+void gated_backward(const Tensor& dz, const Tensor& hidden, const Tensor& slope, const Linear& layer,
+                    const Tensor& dy) {
   const Tensor rounded = converted(dy, hidden.dtype());
-  Tensor dz = hidden.empty_like();
   Gemm product = backward_product(rounded, layer.weight);
   product.c = as_rows(dz);
   product.gate = as_rows(slope);
   layer_backward(layer, hidden, rounded, [&] { kernels::on(dz).gemm(product); });
-  return dz;
+}
+
+/// Calls visit(expert, rows) for each expert that has rows; rows(tensor) is its run of a tensor's.
+template <class Visit>
+void for_each_run(std::span<const Expert> experts, std::span<const Index> counts, const Visit& visit) {
+  Index first = 0;
+  for (std::size_t i = 0; i < experts.size(); first += counts[i++]) {
+    if (counts[i] == 0) continue;
+    visit(experts[i], [&](const Tensor& tensor) { return tensor ? tensor.slice(first, counts[i]) : tensor; });
+  }
 }
 
 }  // namespace
@@ -149,16 +169,53 @@ Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOpt
   Tensor slope = any_tracked(inputs) ? hidden.empty_like() : Tensor();
   const Tensor y = new_result("gelu_mlp", hidden, down, options);
 
-  Gemm widen = forward_product(hidden, x.value(), up);
-  widen.gelu = true;
-  widen.slope = as_rows(slope);
-  kernels::on(y).gemm(widen);
+  gelu_forward(hidden, slope, x.value(), up);
   kernels::on(y).gemm(forward_product(y, hidden, down, residual));
   return record(y, inputs, [x, up, down, residual, hidden, slope](Tensor dy) mutable {
-    const Tensor dz = gated_backward(hidden, slope, down, dy);
+    const Tensor dz = hidden.empty_like();
+    gated_backward(dz, hidden, slope, down, dy);
     hidden = slope = {};
     linear_backward(x, up, dz);
     add_gradient(residual, std::move(dy));
+  });
+}
+
+Var expert_mlp(const Var& x, std::span<const Expert> experts, std::span<const Index> counts) {
+  require_real("expert_mlp", x, 2);
+  require(!experts.empty() && counts.size() == experts.size(), "expert_mlp: {} counts do not fit {} experts",
+          counts.size(), experts.size());
+  require(x.shape().rank() == 2 && std::ranges::min(counts) >= 0 &&
+              std::reduce(counts.begin(), counts.end()) == x.shape()[0],
+          "expert_mlp: the counts do not divide the rows of {}", x.shape());
+  // Every block has room for all the rows, so that its size does not follow the routing.
+  const Tensor hidden = new_result("expert_mlp", x.value(), experts[0].up, {});
+  const Tensor y = new_result("expert_mlp", hidden, experts[0].down, {});
+  std::vector<Var> inputs{x};
+  for (const Expert& expert : experts) {
+    require(checked_shape("expert_mlp", x.shape(), expert.up) == hidden.shape() &&
+                checked_shape("expert_mlp", hidden.shape(), expert.down) == y.shape(),
+            "expert_mlp: the experts differ in size");
+    inputs.insert(inputs.end(), {expert.up.weight, expert.up.bias, expert.down.weight, expert.down.bias});
+  }
+  for (const Var& input : inputs) require_beside("expert_mlp", x.value(), input);
+  const Tensor slope = std::ranges::any_of(inputs, &Var::tracked) ? hidden.empty_like() : Tensor();
+
+  for_each_run(experts, counts, [&](const Expert& expert, const auto& rows) {
+    gelu_forward(rows(hidden), rows(slope), rows(x.value()), expert.up);
+    kernels::on(y).gemm(forward_product(rows(y), rows(hidden), expert.down));
+  });
+  const std::vector bank(experts.begin(), experts.end());
+  const std::vector runs(counts.begin(), counts.end());
+  return record(y, inputs, [x, hidden, slope, bank, runs](const Tensor& dy) {
+    const Tensor dz = hidden.empty_like();
+    Tensor dx = x.value().empty_like();
+    for_each_run(bank, runs, [&](const Expert& expert, const auto& rows) {
+      gated_backward(rows(dz), rows(hidden), rows(slope), expert.down, rows(dy));
+      Gemm product = backward_product(rows(dz), expert.up.weight);
+      product.c = as_rows(rows(dx));
+      layer_backward(expert.up, rows(x.value()), rows(dz), [&] { kernels::on(dx).gemm(product); });
+    });
+    add_gradient(x, std::move(dx));
   });
 }
 

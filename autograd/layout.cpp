@@ -75,4 +75,12 @@ Var concatenate(const Var& a, const Var& b, int axis) {
   });
 }
 
+Var alias(const Var& weight) {
+  Var same = reshape(weight, weight.shape());
+  same.node().packed_forward = weight.node().packed_forward;
+  same.node().packed_backward = weight.node().packed_backward;
+  same.node().packed_precision = weight.node().packed_precision;
+  return same;
+}
+
 }  // namespace gyre

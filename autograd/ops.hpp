@@ -29,6 +29,8 @@ Var tanh(const Var& x);
 Var relu(const Var& x);
 /// x·Φ(x), with the exact normal distribution.
 Var gelu(const Var& x);
+/// exp x over its sum along an axis, in f32.
+Var softmax(const Var& x, int axis);
 
 // reduce.cpp. Results are f32.
 
@@ -48,6 +50,9 @@ Var transpose(const Var& x);
 /// Entries [first, first + count) of an axis.
 Var slice(const Var& x, int axis, Index first, Index count);
 Var concatenate(const Var& a, const Var& b, int axis);
+/// The same weight, packed copies too, whose gradient is passed on only when the backward returns to this call.
+/// Shards take turns at a leaf, so one that is used both early and late would make them wait for each other.
+Var alias(const Var& weight);
 
 // gemm.cpp
 
@@ -70,6 +75,13 @@ Var linear(const Var& x, const Linear& layer, const LinearOptions& options = {})
 /// linear(gelu(linear(x, up)), down, options), with the GELU and its derivative inside the products.
 Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOptions& options = {});
 
+struct Expert {
+  Linear up, down;
+};
+
+/// A gelu_mlp for each run of the rows of [rows, width]: the first counts[0] go to expert 0, and so on.
+Var expert_mlp(const Var& x, std::span<const Expert> experts, std::span<const Index> counts);
+
 // layer_norm.cpp
 
 struct Norm {
@@ -83,7 +95,9 @@ Var layer_norm(const Var& x, const Norm& norm, std::optional<DType> dtype = {});
 // embedding.cpp
 
 /// Rows of an f32 table of [vocabulary, width], for i32 ids of any shape.
-Var embedding(const Var& table, const Tensor& ids);
+Var embedding(const Var& table, const Tensor& ids, DType dtype = DType::f32);
+/// The reverse: an f32 table, with each row of `rows` added to the row that its id names.
+Var add_to_rows(const Var& table, const Tensor& ids, const Var& rows);
 
 // rope.cpp
 
@@ -121,6 +135,24 @@ struct AttentionOptions {
 /// softmax(q·kᵀ/√head size)·v over earlier positions, from [sequences, positions, 3 × width] holding all of q,
 /// then k, then v, each head by head. Memory is linear in the positions.
 Var causal_attention(const Var& qkv, const AttentionOptions& options);
+
+// attention_variants.cpp
+
+/// In a qkv as causal_attention takes it, each head of q and of k becomes gain ⊙ x/√(mean x² + 1e-6). The gains
+/// are [head size].
+Var qk_norm(const Var& qkv, const Var& q_gain, const Var& k_gain);
+
+/// Each is [sequences, positions, heads × size], except that all heads share k_rotary. Content and v have one
+/// size, and the rotary parts another.
+struct LatentHeads {
+  Var q_content, q_rotary, k_content, k_rotary, v;
+};
+
+/// As rope_table for the rotary part, which comes first; it leaves the content unturned.
+Tensor latent_rope_table(Index positions, Index rotary_size, Index content_size);
+/// causal_attention with the logits (q_content·k_content + q_rotary·k_rotary)/√(content + rotary size). The
+/// options' table and cache are for heads of that joint size.
+Var latent_attention(const LatentHeads& parts, const AttentionOptions& options);
 
 // dropout.cpp
 

@@ -83,7 +83,7 @@ class Tape {
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
 
-  void record(const Var& result, std::initializer_list<Var> inputs, Backward backward) {
+  void record(const Var& result, std::span<const Var> inputs, Backward backward) {
     entries_.push_back({result, std::move(backward), leaf_uses_.size()});
     result.node().tracked = true;
     for (const Var& input : inputs) {
@@ -202,8 +202,12 @@ Index concurrent_shards(Device device, Index shards) {
 bool any_tracked(std::initializer_list<Var> inputs) { return std::ranges::any_of(inputs, &Var::tracked); }
 
 Var record(Tensor result, std::initializer_list<Var> inputs, Backward backward) {
+  return record(std::move(result), std::span(inputs), std::move(backward));
+}
+
+Var record(Tensor result, std::span<const Var> inputs, Backward backward) {
   Var var(std::move(result));
-  if (any_tracked(inputs)) tape().record(var, inputs, std::move(backward));
+  if (std::ranges::any_of(inputs, &Var::tracked)) tape().record(var, inputs, std::move(backward));
   return var;
 }
 

@@ -38,6 +38,7 @@ bool any_tracked(std::initializer_list<Var> inputs);
 
 /// Wraps an op's result, and records `backward` if any input is tracked.
 Var record(Tensor result, std::initializer_list<Var> inputs, Backward backward);
+Var record(Tensor result, std::span<const Var> inputs, Backward backward);
 
 /// Whether the running backward is that of the loss itself, whose gradient is therefore 1.
 bool is_backward_of_loss();

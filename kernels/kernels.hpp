@@ -89,14 +89,17 @@ struct Reduce {
   bool accumulate = false;
 };
 
-/// Each row: y = gain ⊙ (x − mean)/√(variance + epsilon) + shift.
+/// Each row of each matrix: y = gain ⊙ (x − mean)/√(variance + epsilon) + shift.
 struct LayerNorm {
   View y, x;
   const float* gain;
+  /// May be null.
   const float* shift;
   /// Receives each row's mean and 1/√(variance + epsilon), side by side.
   float* moments;
   float epsilon;
+  /// Otherwise means count as 0, here and in the backward, which gives the RMS norm.
+  bool centred = true;
 };
 
 /// With x̂ the normalised row and g = gain ⊙ dy: dx = (g − mean g − x̂·mean(g ⊙ x̂))/√(variance + epsilon).
@@ -110,6 +113,7 @@ struct LayerNormBackward {
   const float* moments;
   /// Applies to dx.
   bool accumulate = false;
+  bool centred = true;
 };
 
 /// RoPE. A matrix is a sequence and a row is a position, holding heads side by side. Pair i of every head turns

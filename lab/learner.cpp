@@ -15,9 +15,10 @@ namespace {
 void check(const Batch& batch) {
   const Shape& shape = batch.inputs.shape();
   require(shape.rank() == 2, "batch: inputs must be [sequences, positions], got {}", shape);
-  require(batch.targets.shape() == shape, "batch: targets {} do not fit inputs {}", batch.targets.shape(),
-          shape);
-  require(!batch.weights || batch.weights.shape() == shape, "batch: weights {} do not fit inputs {}",
+  const Shape& targets = batch.targets.shape();
+  require(targets == (batch.inputs.dtype() == DType::i32 ? shape : Shape{shape[0]}),
+          "batch: targets {} do not fit inputs {}", targets, shape);
+  require(!batch.weights || batch.weights.shape() == targets, "batch: weights {} do not fit inputs {}",
           batch.weights.shape(), shape);
 }
 
@@ -27,7 +28,7 @@ double total(const Tensor& tensor) {
 }
 
 /// Names the first weight that is not finite. Without one, the forward pass itself has overflowed.
-std::string cause_of_divergence(const Transformer& model) {
+std::string cause_of_divergence(const Model& model) {
   for (const Parameter& parameter : model.parameters().all()) {
     if (!std::ranges::all_of(parameter.value.values(), [](float x) { return std::isfinite(x); })) {
       return fmt::format("weight {} is not finite", parameter.name);
@@ -37,7 +38,13 @@ std::string cause_of_divergence(const Transformer& model) {
 }
 
 /// A narrow model's shard fits in a core's cache. A wide one's cannot, so it takes more rows per weight read.
-Index cpu_shard_tokens(const Workload& work) { return work.model.width <= 256 ? 256 : 512; }
+/// So does a mixture, whose experts each see only a share of them.
+Index cpu_shard_tokens(const Workload& work) {
+  const Index width = std::visit([](const auto& config) { return config.width; }, work.model);
+  const auto* transformer = std::get_if<TransformerConfig>(&work.model);
+  return (width <= 256 ? 256 : 512) *
+         (transformer != nullptr ? std::min<Index>(transformer->sparsity(), 4) : 1);
+}
 
 /// As many as fit in half of what the weights leave, since the pool keeps idle blocks and kernels take scratch.
 /// Without gradients to sum, a shard gains nothing past the size that fills the GPU.
@@ -45,15 +52,16 @@ Index gpu_shard_tokens(const Workload& work) {
   // A weight, its gradient, two packed copies, and up to four numbers of the optimizer's.
   constexpr double bytes_per_weight = 8 * sizeof(float);
   constexpr double filling_tokens = 32768;
-  const double room = gpu_memory().total_bytes() - bytes_per_weight * work.model.parameter_count();
-  const double tokens = std::max(room, 0.0) / 2 / work.model.bytes_per_token(work.precision, work.passes);
+  const double room = gpu_memory().total_bytes() - bytes_per_weight * parameter_count(work.model);
+  const double tokens = std::max(room, 0.0) / 2 / bytes_per_token(work.model, work.precision, work.passes);
   return static_cast<Index>(work.passes == Passes::forward ? std::min(tokens, filling_tokens) : tokens);
 }
 
-Sharding sharding_of(const Transformer& model, const Batch& batch, const StepOptions& options) {
+Sharding sharding_of(const Model& model, const Batch& batch, const StepOptions& options) {
   check(batch);
-  return Sharding::of({model.config(), model.device(), options.precision, Passes::forward_and_backward,
-                       batch.inputs.size(0), batch.inputs.size(1), options.accumulate});
+  return Sharding::of({model.sizes(), model.device(), options.precision, Passes::forward_and_backward,
+                       batch.inputs.size(0), batch.targets.shape().product(1, batch.targets.shape().rank()),
+                       options.accumulate});
 }
 
 /// out = the largest entries of x, over the axes where out has size 1.
@@ -61,29 +69,35 @@ void keep_largest(const Tensor& out, const Tensor& x) {
   kernels::on(x).reduce({kernels::ReduceOp::max, kernels::as_matrices(out), kernels::as_matrices(x)});
 }
 
-void queue_gradients(const Tensor& losses, const Transformer& model, const Batch& batch,
-                     const StepOptions& options) {
+void queue_gradients(const Tensor& losses, const Model& model, const Batch& batch, const StepOptions& options) {
   const Sharding sharding = sharding_of(model, batch, options);
   require(sharding.count() == losses.size(), "train_steps: one batch has {} shards, and another {}",
           losses.size(), sharding.count());
   const double divisor = batch.weights ? total(batch.weights) : batch.targets.size();
   const PackedWeights packed = model.parameters().pack(options.precision, Passes::forward_and_backward);
   const Tensor& peaks = model.logit_peaks();
-  const Tensor shard_peaks = options.watch_logits
+  const Tensor shard_peaks = options.watch_logits && peaks
                                  ? peaks.empty_like({losses.size(), peaks.size(0), peaks.size(1)}, DType::f32)
                                  : Tensor();
   differentiate_into(losses, model.parameters().leaves(), [&](Index shard) {
     std::vector<AttentionStatistics> blocks;
+    std::vector<RouterStatistics> routers;
     const Var logits =
         model.logits(sharding.part(batch.inputs, shard), {.precision = options.precision,
                                                           .dropout = options.dropout,
                                                           .first_sequence = sharding.first(shard),
-                                                          .statistics = shard_peaks ? &blocks : nullptr});
+                                                          .statistics = shard_peaks ? &blocks : nullptr,
+                                                          .routers = &routers});
     for (Index i = 0; i < std::ssize(blocks); ++i) {
       keep_largest(shard_peaks[shard][i].reshape({peaks.size(1), 1}), blocks[i].peak);
     }
-    return cross_entropy(logits, sharding.part(batch.targets, shard),
-                         {.weights = sharding.part(batch.weights, shard), .divisor = divisor});
+    Var loss = cross_entropy(logits, sharding.part(batch.targets, shard),
+                             {.weights = sharding.part(batch.weights, shard), .divisor = divisor});
+    // A router's penalty joins the gradient but not the value, so that every model reports the same loss.
+    for (const RouterStatistics& router : routers) {
+      loss = loss + 1.0F / batch.targets.size() * (router.penalty - Var(router.penalty.value()));
+    }
+    return loss;
   });
   if (shard_peaks) keep_largest(peaks, shard_peaks);
 }
@@ -92,7 +106,7 @@ void queue_gradients(const Tensor& losses, const Transformer& model, const Batch
 
 double Workload::activation_bytes() const {
   const Sharding sharding = Sharding::of(*this);
-  return model.bytes_per_token(precision, passes) * positions * sharding.per_shard *
+  return bytes_per_token(model, precision, passes) * positions * sharding.per_shard *
          concurrent_shards(device, sharding.count());
 }
 
@@ -110,18 +124,18 @@ Tensor Sharding::part(const Tensor& tensor, Index shard) const {
   return tensor.slice(first(shard), std::min(per_shard, sequences - first(shard)));
 }
 
-double compute_gradients(const Transformer& model, const Batch& batch, const StepOptions& options) {
+double compute_gradients(const Model& model, const Batch& batch, const StepOptions& options) {
   const Tensor losses = Tensor::empty({sharding_of(model, batch, options).count()}, DType::f32, model.device());
   queue_gradients(losses, model, batch, options);
   return total(losses);
 }
 
-double train_step(const Transformer& model, optim::Optimizer& optimizer, const Batch& batch,
+double train_step(const Model& model, optim::Optimizer& optimizer, const Batch& batch,
                   const StepOptions& options, float schedule_factor) {
   return train_steps(model, optimizer, 1, [&](Index) { return Step{batch, options, schedule_factor}; }).front();
 }
 
-std::vector<double> train_steps(const Transformer& model, optim::Optimizer& optimizer, Index count,
+std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer, Index count,
                                 FunctionRef<Step(Index)> step_of) {
   const Index taken_before = optimizer.steps_taken();
   Tensor shard_losses;

@@ -5,7 +5,8 @@
 
 namespace gyre::lab {
 
-/// One step's sequences, each tensor [sequences, positions] and on the host.
+/// One step's sequences on the host, each tensor [sequences, positions]. For a classifier, each sequence is an
+/// example with a row of features and one target.
 struct Batch {
   Tensor inputs, targets;
   /// How often each target counts in the loss; once if absent.
@@ -14,7 +15,7 @@ struct Batch {
 
 /// What a batch asks of a device.
 struct Workload {
-  TransformerConfig model;
+  ModelConfig model;
   Device device;
   DType precision;
   Passes passes;
@@ -51,11 +52,11 @@ struct StepOptions {
 };
 
 /// Leaves the gradients of the batch's weighted mean loss in the model's parameters, and returns that loss.
-double compute_gradients(const Transformer& model, const Batch& batch, const StepOptions& options);
+double compute_gradients(const Model& model, const Batch& batch, const StepOptions& options);
 
 /// One whole training step. Returns the loss before it. If the loss or a gradient is not finite, throws
 /// Diverged with the step and the tensor, and changes no weight or state.
-double train_step(const Transformer& model, optim::Optimizer& optimizer, const Batch& batch,
+double train_step(const Model& model, optim::Optimizer& optimizer, const Batch& batch,
                   const StepOptions& options, float schedule_factor = 1);
 
 struct Step {
@@ -66,7 +67,7 @@ struct Step {
 
 /// The same for steps 0 … count − 1, whose batches are cut alike. On a GPU each is one graph, which the host
 /// prepares while the last one runs; it waits only at the end. The steps before one that diverges stay taken.
-std::vector<double> train_steps(const Transformer& model, optim::Optimizer& optimizer, Index count,
+std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer, Index count,
                                 FunctionRef<Step(Index)> step_of);
 
 }  // namespace gyre::lab

@@ -5,11 +5,6 @@
 #include "core/error.hpp"
 
 namespace gyre {
-namespace {
-
-constexpr float initial_deviation = 0.02F;
-
-}  // namespace
 
 Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, std::optional<MatrixView> view,
                       Index heads) {
@@ -24,16 +19,44 @@ Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, s
   Var leaf(value.to(device_));
   parameters_.push_back({name, role, leaf.value(), leaf.gradient(), matrices, heads});
   leaves_.push_back(leaf);
+  const bool is_multiplied = role == Role::hidden || role == Role::input || role == Role::head;
+  if (is_multiplied && value.shape().rank() == 2) multiplied_.push_back(leaf);
   return leaf;
 }
 
-Var ParameterSet::add_embedding(const std::string& name, Index entries, Index width) {
-  return add(name + ".weight", Role::embedding, random_.fork(name).normal({entries, width}, initial_deviation));
+Var ParameterSet::add_matrix(const std::string& name, Role role, Index out, Index in, Index heads,
+                             float deviation) {
+  return add(name + ".weight", role, random_.fork(name).normal({out, in}, deviation), {}, heads);
 }
 
-Linear ParameterSet::add_linear(const std::string& name, Role role, Index out, Index in, Index heads) {
-  return {add(name + ".weight", role, random_.fork(name).normal({out, in}, initial_deviation), {}, heads),
+Var ParameterSet::add_embedding(const std::string& name, Index entries, Index width) {
+  return add_matrix(name, Role::embedding, entries, width);
+}
+
+Linear ParameterSet::add_linear(const std::string& name, Role role, Index out, Index in, Index heads,
+                                float deviation) {
+  return {add_matrix(name, role, out, in, heads, deviation),
           add(name + ".bias", Role::bias, Tensor::zeros({out}))};
+}
+
+Linear ParameterSet::add_tied_linear(const std::string& name, const Var& weight) {
+  multiplied_.push_back(weight);
+  return {weight, add(name + ".bias", Role::bias, Tensor::zeros({weight.shape()[0]}))};
+}
+
+std::vector<Var> ParameterSet::add_bank(const std::string& name, Index experts, Index out, Index in) {
+  const Shape shape{experts, out, in};
+  const Var bank = add(name + ".weight", Role::hidden, random_.fork(name).normal(shape, usual_deviation),
+                       MatrixView::expert_bank(shape));
+  leaves_.pop_back();
+  std::vector<Var> matrices;
+  for (Index i = 0; i < experts; ++i) {
+    const Var& matrix = matrices.emplace_back(bank.value()[i]);
+    matrix.node().gradient = bank.gradient()[i];
+    leaves_.push_back(matrix);
+    multiplied_.push_back(matrix);
+  }
+  return matrices;
 }
 
 Norm ParameterSet::add_norm(const std::string& name, Index width) {
@@ -42,19 +65,14 @@ Norm ParameterSet::add_norm(const std::string& name, Index width) {
 }
 
 void ParameterSet::add_logit_rows(const Var& leaf, const LogitRows& rows) {
-  const auto found = std::ranges::find_if(leaves_, [&](const Var& own) { return &own.node() == &leaf.node(); });
-  require(found != leaves_.end(), "logit rows: the leaf is not in this parameter set");
-  parameters_[found - leaves_.begin()].logit_rows.push_back(rows);
+  const auto found = std::ranges::find(parameters_, leaf.value().address(),
+                                       [](const Parameter& own) { return own.value.address(); });
+  require(found != parameters_.end(), "logit rows: the leaf is not in this parameter set");
+  found->logit_rows.push_back(rows);
 }
 
 PackedWeights ParameterSet::pack(DType precision, Passes passes) const {
-  std::vector<Var> weights;
-  for (std::size_t i = 0; i < leaves_.size(); ++i) {
-    const Role role = parameters_[i].role;
-    const bool is_multiplied = role == Role::hidden || role == Role::input || role == Role::head;
-    if (is_multiplied && leaves_[i].shape().rank() == 2) weights.push_back(leaves_[i]);
-  }
-  return {std::move(weights), precision, passes};
+  return {multiplied_, precision, passes};
 }
 
 }  // namespace gyre

@@ -13,16 +13,25 @@ namespace gyre {
 /// Initial values follow from the seed and the name alone. To tie two weights, use one Var twice.
 class ParameterSet {
  public:
+  static constexpr float usual_deviation = 0.02F;
+
   explicit ParameterSet(Random random, Device device = Device::cpu) : random_(random), device_(device) {}
 
   /// Registers a tensor, or its copy on the set's device. The view defaults to the plain one.
   Var add(const std::string& name, Role role, const Tensor& value, std::optional<MatrixView> view = {},
           Index heads = 1);
 
-  /// NAME.weight from N(0, 0.02²).
+  /// NAME.weight from N(0, deviation²).
+  Var add_matrix(const std::string& name, Role role, Index out, Index in, Index heads = 1,
+                 float deviation = usual_deviation);
   Var add_embedding(const std::string& name, Index entries, Index width);
-  /// NAME.weight from N(0, 0.02²), and NAME.bias at 0.
-  Linear add_linear(const std::string& name, Role role, Index out, Index in, Index heads = 1);
+  /// The same, and NAME.bias at 0.
+  Linear add_linear(const std::string& name, Role role, Index out, Index in, Index heads = 1,
+                    float deviation = usual_deviation);
+  /// NAME.bias at 0, beside a weight that is registered already.
+  Linear add_tied_linear(const std::string& name, const Var& weight);
+  /// A hidden NAME.weight of [experts, out, in]: one parameter for an optimizer, and a leaf for each expert.
+  std::vector<Var> add_bank(const std::string& name, Index experts, Index out, Index in);
   /// NAME.weight at 1, and NAME.bias at 0.
   Norm add_norm(const std::string& name, Index width);
 
@@ -33,14 +42,14 @@ class ParameterSet {
   const std::vector<Parameter>& all() const { return parameters_; }
   const std::vector<Var>& leaves() const { return leaves_; }
 
-  /// Packs the input, hidden and head matrices for as long as the result lives.
+  /// Packs the matrices of linear layers for as long as the result lives.
   PackedWeights pack(DType precision, Passes passes) const;
 
  private:
   Random random_;
   Device device_;
   std::vector<Parameter> parameters_;
-  std::vector<Var> leaves_;
+  std::vector<Var> leaves_, multiplied_;
 };
 
 }  // namespace gyre

@@ -10,19 +10,45 @@
 namespace gyre::optim {
 namespace {
 
+void require_finite(std::initializer_list<Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (!std::isfinite(norm(tensor))) throw Diverged("logit bound: a layer's parameters are not finite");
+  }
+}
+
+double largest_size(const Tensor& gain) {
+  double largest = 0;
+  for (const float entry : gain.values()) largest = std::max<double>(largest, std::abs(entry));
+  return largest;
+}
+
 /// r = √width·max|gain| + ‖shift‖
+double longest_input(const Tensor& gain, const Tensor& shift) {
+  require_finite({gain, shift});
+  return std::sqrt(gain.size()) * largest_size(gain) + norm(shift);
+}
+
 double longest_input(const NormedProjection& layer) {
   const Shape& shape = layer.weight.shape();
   require(shape.rank() == 2 && layer.gain.shape() == Shape{shape[1]} &&
               layer.shift.shape() == Shape{shape[1]} && layer.bias.shape() == Shape{shape[0]},
           "logit bound: gain {}, shift {} and bias {} do not fit weight {}", layer.gain.shape(),
           layer.shift.shape(), layer.bias.shape(), shape);
-  for (const Tensor& tensor : {layer.gain, layer.shift, layer.weight, layer.bias}) {
-    if (!std::isfinite(norm(tensor))) throw Diverged("logit bound: a layer's parameters are not finite");
-  }
-  double largest_gain = 0;
-  for (const float gain : layer.gain.values()) largest_gain = std::max<double>(largest_gain, std::abs(gain));
-  return std::sqrt(shape[1]) * largest_gain + norm(layer.shift);
+  require_finite({layer.weight, layer.bias});
+  return longest_input(layer.gain, layer.shift);
+}
+
+/// The spectral norm of each head's rows of up·down.
+std::vector<double> norms_by_head(const Tensor& up, const Tensor& down, Index heads) {
+  require(up.shape().rank() == 2 && down.shape().rank() == 2 && up.size(1) == down.size(0) && heads >= 1 &&
+              up.size(0) % heads == 0,
+          "logit bound: {} x {} is no product of {} heads", up.shape(), down.shape(), heads);
+  const Tensor product = up.empty_like({heads, up.size(0) / heads, down.size(1)}, DType::f32);
+  kernels::on(up).gemm({kernels::as_rows(product), kernels::as_rows(up), kernels::as_rows(down)});
+  require_finite({product});
+  std::vector<double> norms;
+  for (const std::vector<double>& sigma : singular_values(product)) norms.push_back(sigma.front());
+  return norms;
 }
 
 }  // namespace
@@ -44,6 +70,27 @@ std::vector<double> attention_logit_bounds(const NormedProjection& qkv, Index he
   return bounds;
 }
 
+double qk_norm_logit_bound(const Tensor& q_gain, const Tensor& k_gain) {
+  require_finite({q_gain, k_gain});
+  return std::sqrt(q_gain.size()) * largest_size(q_gain) * largest_size(k_gain);
+}
+
+std::vector<double> latent_logit_bounds(const LatentProjections& layer, Index heads) {
+  require_finite({layer.k_rotary});
+  const std::vector<double> q_content = norms_by_head(layer.q_up, layer.q_down, heads),
+                            k_content = norms_by_head(layer.k_up, layer.kv_down, heads),
+                            q_rotary = norms_by_head(layer.q_rotary, layer.q_down, heads);
+  const double k_rotary = singular_values(layer.k_rotary)[0].front(),
+               radius = longest_input(layer.gain, layer.shift);
+  const Index head_size = layer.q_up.size(0) / heads + layer.k_rotary.size(0);
+  std::vector<double> bounds(heads);
+  for (Index head = 0; head < heads; ++head) {
+    bounds[head] = radius * radius * (q_content[head] * k_content[head] + q_rotary[head] * k_rotary) /
+                   std::sqrt(head_size);
+  }
+  return bounds;
+}
+
 double output_logit_bound(const NormedProjection& head) {
   const double radius = longest_input(head);
   const Tensor row_norms = head.weight.empty_like(head.weight.shape().with(1, 1), DType::f32);
@@ -57,6 +104,7 @@ double output_logit_bound(const NormedProjection& head) {
 }
 
 // In bf16, q and k each pass four roundings of up to 2⁻⁸: the input, the weight, the product and its turn.
+// Latent attention adds a weight and a product.
 double rounding_margin(DType precision) { return precision == DType::bf16 ? 0.05 : 1e-3; }
 
 }  // namespace gyre::optim

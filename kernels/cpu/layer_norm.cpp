@@ -28,7 +28,7 @@ void normalize_rows(const LayerNorm& op, const X* x, Y* y, float* moments, Index
   const auto read = [&](Index i, Index col, auto extent) {
     return load(x + i * op.x.row_stride + col, extent);
   };
-  const Vec mean = row_sums(rows, width, read) / static_cast<float>(width);
+  const Vec mean = op.centred ? row_sums(rows, width, read) / static_cast<float>(width) : Vec{};
   const Vec squares = row_sums(rows, width, [&](Index i, Index col, auto extent) {
     const Vec centred = read(i, col, extent) - mean[i];
     return centred * centred;
@@ -38,8 +38,8 @@ void normalize_rows(const LayerNorm& op, const X* x, Y* y, float* moments, Index
     const float row_mean = moments[2 * i] = mean[i], row_scale = moments[2 * i + 1] = scale[i];
     for_each_vector(width, [&](Index col, auto extent) {
       const Vec normalised = (read(i, col, extent) - row_mean) * row_scale;
-      store(y + i * op.y.row_stride + col,
-            normalised * load(op.gain + col, extent) + load(op.shift + col, extent), extent);
+      const Vec shift = op.shift != nullptr ? load(op.shift + col, extent) : Vec{};
+      store(y + i * op.y.row_stride + col, normalised * load(op.gain + col, extent) + shift, extent);
     });
   }
 }
@@ -60,7 +60,8 @@ void differentiate_row(const LayerNormBackward& op, Index row, const X* x, const
     store(dgain + col, load(dgain + col) + product);
     store(dshift + col, load(dshift + col) + upstream);
   });
-  const float mean_g = sum_lanes(sum_g) / width, mean_g_normalised = sum_lanes(sum_g_normalised) / width;
+  const float mean_g = op.centred ? sum_lanes(sum_g) / width : 0;
+  const float mean_g_normalised = sum_lanes(sum_g_normalised) / width;
   for_each_vector(width, [&](Index col, auto extent) {
     const Vec g = load(op.gain + col, extent) * load(dy + col, extent);
     const Vec before = op.accumulate ? load(dx + col, extent) : Vec{};
@@ -71,13 +72,16 @@ void differentiate_row(const LayerNormBackward& op, Index row, const X* x, const
 }  // namespace
 
 void layer_norm(const LayerNorm& op) {
-  parallel_ranges(op.x.rows, round_up(row_grain(op.x.cols), lanes), [&](Index first, Index last) {
+  parallel_ranges(op.x.rows, round_up(row_grain(op.x.count * op.x.cols), lanes), [&](Index first, Index last) {
     for (Index row = first; row < last; row += lanes) {
-      with_elements(op.x, row, 0, [&](const auto* x) {
-        with_elements(op.y, row, 0, [&](auto* y) {
-          normalize_rows(op, x, y, op.moments + 2 * row, std::min<Index>(lanes, last - row));
+      for (Index m = 0; m < op.x.count; ++m) {
+        with_elements(op.x.matrix(m), row, 0, [&](const auto* x) {
+          with_elements(op.y.matrix(m), row, 0, [&](auto* y) {
+            normalize_rows(op, x, y, op.moments + 2 * (m * op.x.rows + row),
+                           std::min<Index>(lanes, last - row));
+          });
         });
-      });
+      }
     }
   });
 }
@@ -89,11 +93,13 @@ void layer_norm_backward(const LayerNormBackward& op) {
     float* dgain = partials.data() + chunk * 2 * padded;
     std::memset(dgain, 0, 2 * padded * sizeof(float));
     for (Index row = chunk * rows_per_chunk; row < std::min(op.x.rows, (chunk + 1) * rows_per_chunk); ++row) {
-      with_elements(op.x, row, 0, [&]<class X>(const X* x) {
-        with_elements(op.dy, row, 0, [&](const auto* dy) {
-          differentiate_row(op, row, x, dy, op.dx.at<X>(0, row), dgain, dgain + padded);
+      for (Index m = 0; m < op.x.count; ++m) {
+        with_elements(op.x.matrix(m), row, 0, [&]<class X>(const X* x) {
+          with_elements(op.dy.matrix(m), row, 0, [&](const auto* dy) {
+            differentiate_row(op, m * op.x.rows + row, x, dy, op.dx.at<X>(m, row), dgain, dgain + padded);
+          });
         });
-      });
+      }
     }
   };
   parallel_for(chunks, differentiate_chunk, op.x.size() >= streaming_grain);

@@ -1,7 +1,8 @@
 #include "kernels/cuda/cuda.hpp"
 #include "kernels/cuda/rows.cuh"
 
-// A warp takes a row. Only its first pass over the row waits for memory; the others find it in the cache.
+// A warp takes a row, and grid y counts matrices. Only its first pass over the row waits for memory; the others
+// find it in the cache.
 
 namespace gyre::kernels::cuda {
 namespace {
@@ -24,6 +25,9 @@ __device__ __forceinline__ float mean_of(const Floats<n>& sums, const View& view
   return fold_lanes(sum, Sum{}) / static_cast<float>(view.cols);
 }
 
+/// A row's place among those of all the matrices.
+__device__ __forceinline__ Index place_of(const View& view, Index row) { return blockIdx.y * view.rows + row; }
+
 struct Moments {
   float mean, scale;
 
@@ -40,15 +44,16 @@ struct LayerNormParams {
   View y, x, gain, shift;
   float* moments;
   float epsilon;
+  bool centred;
 };
 
 template <int n>
 __device__ void layer_norm_kernel(const LayerNormParams& p) {
   const Index row = Index{blockIdx.x} * forward_rows + warp_index();
   if (row >= p.x.rows) return;
-  const Row<n> x(p.x, row);
+  const Row<n> x(p.x, row, blockIdx.y);
   Floats<n> sums{}, squares{};
-  for_each_pack<n>(p.x, [&](Index col) { sums = sums + x.read(col); });
+  if (p.centred) for_each_pack<n>(p.x, [&](Index col) { sums = sums + x.read(col); });
   const float mean = mean_of(sums, p.x);
   for_each_pack<n>(p.x, [&](Index col) {
     const Floats<n> centred = Moments{mean, 1}.normalised(x.read(col));
@@ -57,25 +62,27 @@ __device__ void layer_norm_kernel(const LayerNormParams& p) {
   const Moments moments{mean, 1 / sqrtf(mean_of(squares, p.x) + p.epsilon)};
   for_each_pack<n>(p.x, [&](Index col) {
     const Fetched<n> gain = Row<n>(p.gain).fetch(col), shift = Row<n>(p.shift).fetch(col);
-    Row<n>(p.y, row).write(col, moments.normalised(x.read(col)) * gain.values() + shift.values());
+    Row<n>(p.y, row, blockIdx.y).write(col, moments.normalised(x.read(col)) * gain.values() + shift.values());
   });
-  if (lane_index() < 2) p.moments[2 * row + lane_index()] = lane_index() == 0 ? moments.mean : moments.scale;
+  if (lane_index() < 2)
+    p.moments[2 * place_of(p.x, row) + lane_index()] = lane_index() == 0 ? moments.mean : moments.scale;
 }
 
 struct LayerNormBackwardParams {
   /// `old` is dx if that is added to. Matrix b of `affine` receives block b's share of the two gradients.
   View dx, old, affine, dy, x, gain;
   const float* moments;
+  bool centred;
 };
 
 template <int n>
 __device__ __forceinline__ void write_dx(const LayerNormBackwardParams& p, Index row) {
-  const Moments moments = Moments::of(p.moments, row);
+  const Moments moments = Moments::of(p.moments, place_of(p.x, row));
   struct Terms {
     Floats<n> g, normalised;
   };
   const auto terms_at = [&](Index col) -> Terms {
-    const Fetched<n> dy = Row<n>(p.dy, row).fetch(col), x = Row<n>(p.x, row).fetch(col),
+    const Fetched<n> dy = Row<n>(p.dy, row, blockIdx.y).fetch(col), x = Row<n>(p.x, row, blockIdx.y).fetch(col),
                      gain = Row<n>(p.gain).fetch(col);
     return {gain.values() * dy.values(), moments.normalised(x.values())};
   };
@@ -85,14 +92,15 @@ __device__ __forceinline__ void write_dx(const LayerNormBackwardParams& p, Index
     sums = sums + terms.g;
     products = products + terms.g * terms.normalised;
   });
-  const float mean_g = mean_of(sums, p.x), mean_product = mean_of(products, p.x);
+  const float mean_g = p.centred ? mean_of(sums, p.x) : 0, mean_product = mean_of(products, p.x);
   for_each_pack<n>(p.x, [&](Index col) {
-    const Fetched<n> old = Row<n>(p.old, row).fetch(col);
+    const Fetched<n> old = Row<n>(p.old, row, blockIdx.y).fetch(col);
     const Terms terms = terms_at(col);
-    Row<n>(p.dx, row).write(col, old.values() + each<n>([&](int i) {
-                                   return (terms.g[i] - mean_g - terms.normalised[i] * mean_product) *
-                                          moments.scale;
-                                 }));
+    Row<n>(p.dx, row, blockIdx.y).write(col, old.values() + each<n>([&](int i) {
+                                               return (terms.g[i] - mean_g -
+                                                       terms.normalised[i] * mean_product) *
+                                                      moments.scale;
+                                             }));
   });
 }
 
@@ -101,18 +109,20 @@ __device__ void layer_norm_backward_kernel(const LayerNormBackwardParams& p) {
   const Index first = Index{blockIdx.x} * backward_rows, end = std::min(first + backward_rows, p.x.rows);
   if (first + warp_index() < end) write_dx<n>(p, first + warp_index());
 
+  const Index share = Index{blockIdx.y} * gridDim.x + blockIdx.x;
   // Then a thread takes a pack of columns, down the block's rows. The barrier only keeps those in the cache.
   sync_block();
   for (Index col = n * thread_index(); col < p.x.cols; col += n * blockDim.x) {
     Floats<n> dgain{}, dshift{};
 #pragma unroll 4
     for (Index row = first; row < end; ++row) {
-      const Fetched<n> dy = Row<n>(p.dy, row).fetch(col), x = Row<n>(p.x, row).fetch(col);
-      dgain = dgain + dy.values() * Moments::of(p.moments, row).normalised(x.values());
+      const Fetched<n> dy = Row<n>(p.dy, row, blockIdx.y).fetch(col),
+                       x = Row<n>(p.x, row, blockIdx.y).fetch(col);
+      dgain = dgain + dy.values() * Moments::of(p.moments, place_of(p.x, row)).normalised(x.values());
       dshift = dshift + dy.values();
     }
-    Row<n>(p.affine, 0, blockIdx.x).write(col, dgain);
-    Row<n>(p.affine, 1, blockIdx.x).write(col, dshift);
+    Row<n>(p.affine, 0, share).write(col, dgain);
+    Row<n>(p.affine, 1, share).write(col, dshift);
   }
 }
 
@@ -120,22 +130,22 @@ __device__ void layer_norm_backward_kernel(const LayerNormBackwardParams& p) {
 
 void layer_norm(const LayerNorm& op) {
   constexpr int threads = forward_rows * warp_size;
-  const LayerNormParams p{op.y,       op.x,      row_of(op.gain, op.x.cols), row_of(op.shift, op.x.cols),
-                          op.moments, op.epsilon};
+  const LayerNormParams p{
+      op.y, op.x, row_of(op.gain, op.x.cols), row_of(op.shift, op.x.cols), op.moments, op.epsilon, op.centred};
   with_pack_size({p.y, p.x, p.gain, p.shift}, [&]<int n>() {
-    launch<layer_norm_kernel<n>, threads, 3>({{ceil_div(op.x.rows, forward_rows)}, threads}, p);
+    launch<layer_norm_kernel<n>, threads, 3>({{ceil_div(op.x.rows, forward_rows), op.x.count}, threads}, p);
   });
 }
 
 void layer_norm_backward(const LayerNormBackward& op) {
   constexpr int threads = backward_rows * warp_size;
   const Index width = op.x.cols, blocks = ceil_div(op.x.rows, backward_rows);
-  const Block scratch(blocks * 2 * width * size_of(DType::f32), Device::cuda);
-  const View shares = View::dense(scratch.data(), DType::f32, blocks, 2, width);
-  const LayerNormBackwardParams p{op.dx, op.accumulate ? op.dx : View{}, shares,    op.dy,
-                                  op.x,  row_of(op.gain, width),         op.moments};
+  const Block scratch(op.x.count * blocks * 2 * width * size_of(DType::f32), Device::cuda);
+  const View shares = View::dense(scratch.data(), DType::f32, op.x.count * blocks, 2, width);
+  const LayerNormBackwardParams p{op.dx, op.accumulate ? op.dx : View{}, shares,     op.dy,
+                                  op.x,  row_of(op.gain, width),         op.moments, op.centred};
   with_pack_size({p.dx, p.dy, p.x, p.gain}, [&]<int n>() {
-    launch<layer_norm_backward_kernel<n>, threads, n == 1 ? 1 : 2>({{blocks}, threads}, p);
+    launch<layer_norm_backward_kernel<n>, threads, n == 1 ? 1 : 2>({{blocks, op.x.count}, threads}, p);
   });
   reduce({ReduceOp::sum, View::dense(op.affine_gradients, DType::f32, 1, 2, width), shares});
 }

@@ -12,25 +12,32 @@ void add_row_cases(std::vector<Case>& cases, Index rows, Index width, DType dtyp
     cases.push_back({kernel, dtype, fmt::format("{}x{}, beside {}", rows, width, name_of(other)),
                      std::max(storage_tolerance(dtype), 1e-5), call});
   };
-  const auto normalize = [=](const Backend& backend, Operands& operands) {
-    const LayerNorm op{operands.output({rows, width, dtype}),
-                       operands.input({.rows = rows, .cols = width, .dtype = other, .mean = 3}),
-                       operands.input_row(width),
-                       operands.input_row(width),
-                       operands.output_row(2 * rows),
-                       1e-2F};
-    backend.layer_norm(op);
-    return op;
-  };
-  add("layer_norm", normalize);
-  add("layer_norm_backward", [=](const Backend& backend, Operands& operands) {
-    Operands host;
-    const LayerNorm forward = normalize(reference_backend(), host);
-    backend.layer_norm_backward({operands.output({rows, width, other}), operands.output_row(2 * width),
-                                 operands.input({rows, width, dtype}), operands.input_from(forward.x),
-                                 operands.input_row_from(forward.gain, width),
-                                 operands.input_row_from(forward.moments, 2 * rows), rows % 2 == 1});
-  });
+  for (const bool centred : {true, false}) {
+    const Index count = centred || rows > 100 ? 1 : 3;
+    const auto matrices = [=](DType element, float mean = 0) {
+      return OperandSpec{.rows = rows, .cols = width, .dtype = element, .count = count, .mean = mean};
+    };
+    const auto normalize = [=](const Backend& backend, Operands& operands) {
+      const LayerNorm op{operands.output(matrices(dtype)),
+                         operands.input(matrices(other, 3)),
+                         operands.input_row(width),
+                         centred ? operands.input_row(width) : nullptr,
+                         operands.output_row(2 * count * rows),
+                         1e-2F,
+                         centred};
+      backend.layer_norm(op);
+      return op;
+    };
+    add("layer_norm", normalize);
+    add("layer_norm_backward", [=](const Backend& backend, Operands& operands) {
+      Operands host;
+      const LayerNorm forward = normalize(reference_backend(), host);
+      backend.layer_norm_backward(
+          {operands.output(matrices(other)), operands.output_row(2 * width), operands.input(matrices(dtype)),
+           operands.input_from(forward.x), operands.input_row_from(forward.gain, width),
+           operands.input_row_from(forward.moments, 2 * count * rows), rows % 2 == 1, centred});
+    });
+  }
   add("embedding", [=](const Backend& backend, Operands& operands) {
     backend.embedding(
         {operands.output({rows, width, dtype}), operands.input({11, width}), operands.ids(rows, 11)});

@@ -7,35 +7,38 @@ namespace gyre::kernels::reference {
 
 void layer_norm(const LayerNorm& op) {
   const Index width = op.x.cols;
-  for (Index i = 0; i < op.x.rows; ++i) {
+  for (Index row = 0; row < op.x.count * op.x.rows; ++row) {
+    const Index m = row / op.x.rows, i = row % op.x.rows;
     double mean = 0, variance = 0;
-    for (Index j = 0; j < width; ++j) mean += get(op.x, 0, i, j) / width;
-    for (Index j = 0; j < width; ++j) variance += std::pow(get(op.x, 0, i, j) - mean, 2) / width;
+    for (Index j = 0; op.centred && j < width; ++j) mean += get(op.x, m, i, j) / width;
+    for (Index j = 0; j < width; ++j) variance += std::pow(get(op.x, m, i, j) - mean, 2) / width;
     const double scale = 1 / std::sqrt(variance + op.epsilon);
     for (Index j = 0; j < width; ++j) {
-      put(op.y, 0, i, j, op.gain[j] * (get(op.x, 0, i, j) - mean) * scale + op.shift[j]);
+      const double shift = op.shift != nullptr ? op.shift[j] : 0;
+      put(op.y, m, i, j, op.gain[j] * (get(op.x, m, i, j) - mean) * scale + shift);
     }
-    op.moments[2 * i] = static_cast<float>(mean);
-    op.moments[2 * i + 1] = static_cast<float>(scale);
+    op.moments[2 * row] = static_cast<float>(mean);
+    op.moments[2 * row + 1] = static_cast<float>(scale);
   }
 }
 
 void layer_norm_backward(const LayerNormBackward& op) {
   const Index width = op.x.cols;
   std::vector<double> affine(2 * width);
-  for (Index i = 0; i < op.x.rows; ++i) {
-    const double scale = op.moments[2 * i + 1];
-    const auto normalised = [&](Index j) { return (get(op.x, 0, i, j) - op.moments[2 * i]) * scale; };
-    const auto g = [&](Index j) { return op.gain[j] * get(op.dy, 0, i, j); };
+  for (Index row = 0; row < op.x.count * op.x.rows; ++row) {
+    const Index m = row / op.x.rows, i = row % op.x.rows;
+    const double scale = op.moments[2 * row + 1];
+    const auto normalised = [&](Index j) { return (get(op.x, m, i, j) - op.moments[2 * row]) * scale; };
+    const auto g = [&](Index j) { return op.gain[j] * get(op.dy, m, i, j); };
     double mean_g = 0, mean_g_normalised = 0;
     for (Index j = 0; j < width; ++j) {
-      mean_g += g(j) / width;
+      if (op.centred) mean_g += g(j) / width;
       mean_g_normalised += g(j) * normalised(j) / width;
-      affine[j] += get(op.dy, 0, i, j) * normalised(j);
-      affine[width + j] += get(op.dy, 0, i, j);
+      affine[j] += get(op.dy, m, i, j) * normalised(j);
+      affine[width + j] += get(op.dy, m, i, j);
     }
     for (Index j = 0; j < width; ++j) {
-      put(op.dx, 0, i, j, (g(j) - mean_g - normalised(j) * mean_g_normalised) * scale, op.accumulate);
+      put(op.dx, m, i, j, (g(j) - mean_g - normalised(j) * mean_g_normalised) * scale, op.accumulate);
     }
   }
   std::ranges::copy(affine, op.affine_gradients);

@@ -75,10 +75,14 @@ Outcome run_sample(const Arguments& arguments) {
       "\n"};
 }
 
-/// A fused qkv's matrices are its heads.
-std::string label_of(const optim::Spectrum& spectrum, Index heads) {
-  if (!spectrum.parameter.ends_with("qkv.weight")) return spectrum.parameter;
-  return fmt::format("{} {}{}", spectrum.parameter, "qkv"[spectrum.matrix / heads], spectrum.matrix % heads);
+/// Names one of a parameter's matrices.
+std::string label_of(const Parameter& parameter, Index matrix) {
+  if (parameter.name.ends_with("qkv.weight")) {
+    const Index heads = parameter.heads / 3;
+    return fmt::format("{} {}{}", parameter.name, "qkv"[matrix / heads], matrix % heads);
+  }
+  if (parameter.per_head().count == 1) return parameter.name;
+  return fmt::format("{} {} {}", parameter.name, parameter.heads > 1 ? "head" : "expert", matrix);
 }
 
 Outcome run_inspect(const Arguments& arguments) {
@@ -91,11 +95,11 @@ Outcome run_inspect(const Arguments& arguments) {
   for (const Parameter& parameter : model.parameters().all()) {
     if (parameter.value.shape().rank() < 2) continue;
     for (const optim::Spectrum& spectrum : optim::spectra(parameter)) {
-      spectra.push_back({label_of(spectrum, heads), fmt::format("{}x{}", spectrum.rows, spectrum.cols),
-                         fmt::format("{:.4f}", spectrum.largest), fmt::format("{:.4f}", spectrum.smallest),
-                         fmt::format("{:.1f}", spectrum.stable_rank),
-                         fmt::format("{:.1f}", spectrum.effective_rank),
-                         fmt::format("{:.1e}", spectrum.orthonormality_error)});
+      spectra.push_back(
+          {label_of(parameter, spectrum.matrix), fmt::format("{}x{}", spectrum.rows, spectrum.cols),
+           fmt::format("{:.4f}", spectrum.largest), fmt::format("{:.4f}", spectrum.smallest),
+           fmt::format("{:.1f}", spectrum.stable_rank), fmt::format("{:.1f}", spectrum.effective_rank),
+           fmt::format("{:.1e}", spectrum.orthonormality_error)});
       matrices.push_back(JsonObject()
                              .add("name", parameter.name)
                              .add("index", spectrum.matrix)

@@ -33,7 +33,7 @@ struct Panel {
   bool may_use_log_scale = false;
 };
 
-constexpr std::array<Panel, 10> panels{{
+constexpr std::array<Panel, 11> panels{{
     {"Loss", "Nats per token: validation, and the mean training loss (dashed).", "val_nll", "train_nll"},
     {"Probe", "Share of validation lines whose answer is right. Chance is 0.125.", "probe_accuracy"},
     {"Attention logits", "The largest one seen, and the bound that holds for every input (dashed).",
@@ -47,6 +47,8 @@ constexpr std::array<Panel, 10> panels{{
      "update_row_spread", "update_angle", true},
     {"Decay", "Share of the entries that the mask lets decay.", "decayed_share"},
     {"Attention entropy", "Mean over heads and positions, in nats.", "attn_entropy"},
+    {"Expert load", "Tokens over an even share: the busiest expert, and the idlest (dashed).",
+     "expert_load_max", "expert_load_min"},
     {"Output logits", "The largest one seen, and its bound (dashed).", "output_logit_max", "output_logit_bound",
      true},
 }};

@@ -84,8 +84,10 @@ Given SavedModel::inherited_settings() const {
   Given inherited;
   if (is_checkpoint()) {
     const Given saved = recorded_values(state_->settings);
-    for (const char* name : {"tokenizer", "alphabet", "layers", "heads", "width", "context", "positions"}) {
-      inherited[name] = saved.at(name);
+    for (const char* name :
+         {"tokenizer", "alphabet", "layers", "heads", "width", "context", "positions", "attention",
+          "query-rank", "kv-rank", "rotary-size", "qk-norm", "experts", "active-experts", "tie-head"}) {
+      if (saved.contains(name)) inherited[name] = saved.at(name);
     }
     return inherited;
   }
@@ -94,13 +96,20 @@ Given SavedModel::inherited_settings() const {
     return entry != nullptr && entry->shape.rank() == 2 ? entry : nullptr;
   };
   Index layers = 0;
-  while (matrix(fmt::format("blocks.{}.attn.qkv.weight", layers)) != nullptr) ++layers;
+  while (matrix(fmt::format("blocks.{}.attn.out.weight", layers)) != nullptr) ++layers;
   if (layers > 0) inherited["layers"] = std::to_string(layers);
-  if (const auto* table = matrix("embed.weight")) inherited["width"] = std::to_string(table->shape[1]);
-  if (const auto* table = matrix("positions.weight")) {
-    inherited["positions"] = "learned";
-    inherited["context"] = std::to_string(table->shape[0]);
-  }
+  const auto take_size = [&](const char* setting, const char* weight, int axis) {
+    const safetensors::Entry* entry = matrix(weight);
+    if (entry != nullptr) inherited[setting] = std::to_string(entry->shape[axis]);
+    return entry != nullptr;
+  };
+  take_size("width", "embed.weight", 1);
+  if (take_size("context", "positions.weight", 0)) inherited["positions"] = "learned";
+  if (take_size("query-rank", "blocks.0.attn.q_down.weight", 0)) inherited["attention"] = "mla";
+  take_size("kv-rank", "blocks.0.attn.kv_down.weight", 0);
+  take_size("rotary-size", "blocks.0.attn.k_rotary.weight", 0);
+  take_size("experts", "blocks.0.mlp.router.weight", 0);
+  if (file_.find("blocks.0.attn.q_norm.weight") != nullptr) inherited["qk-norm"] = "true";
   return inherited;
 }
 

@@ -30,6 +30,10 @@ Metrics diagnose(const Transformer& model, const Split& validation, DType precis
       {"output_logit_rms", text.output_logit_rms},
       {"output_logit_bound", output_logit_bound(model)},
   }};
+  if (!text.expert_loads.empty()) {
+    metrics.values.emplace_back("expert_load_max", std::ranges::max(text.expert_loads));
+    metrics.values.emplace_back("expert_load_min", std::ranges::min(text.expert_loads));
+  }
   if (!validation.answers.empty()) {
     metrics.values.emplace_back("probe_accuracy", probe_accuracy(model, validation, precision));
   }

@@ -15,19 +15,27 @@ namespace {
 struct Totals {
   double loss = 0, entropy = 0, squared_logits = 0;
   float attention_peak = -INFINITY, output_peak = 0;
+  /// Block by block, the tokens that each expert took.
+  std::vector<Index> loads;
 
   Totals operator+(const Totals& other) const {
-    return {loss + other.loss, entropy + other.entropy, squared_logits + other.squared_logits,
-            std::max(attention_peak, other.attention_peak), std::max(output_peak, other.output_peak)};
+    std::vector<Index> both = other.loads;
+    std::transform(loads.begin(), loads.end(), both.begin(), both.begin(), std::plus());
+    return {loss + other.loss,
+            entropy + other.entropy,
+            squared_logits + other.squared_logits,
+            std::max(attention_peak, other.attention_peak),
+            std::max(output_peak, other.output_peak),
+            both};
   }
 };
 
 /// Measures the windows at `starts` shard by shard, and adds the results in the shards' order.
 template <class Result, class Measure>
-Result sum_over_shards(const Transformer& model, std::span<const Index> starts, Index context, DType precision,
+Result sum_over_shards(const Model& model, std::span<const Index> starts, Index context, DType precision,
                        const Measure& measure) {
   const Sharding sharding =
-      Sharding::of({model.config(), model.device(), precision, Passes::forward, std::ssize(starts), context});
+      Sharding::of({model.sizes(), model.device(), precision, Passes::forward, std::ssize(starts), context});
   const PackedWeights packed = model.parameters().pack(precision, Passes::forward);
   std::vector<Result> results(sharding.count());
   for_each_shard(model.device(), sharding.count(), [&](Index shard) {
@@ -71,14 +79,31 @@ Totals totals_on_device(const Tensor& logits, const std::vector<AttentionStatist
 
 Totals measure_windows(const Transformer& model, const Tensor& inputs, const Tensor& targets, DType precision) {
   std::vector<AttentionStatistics> blocks;
-  const Var logits = model.logits(inputs, {.precision = precision, .statistics = &blocks});
+  std::vector<RouterStatistics> routers;
+  const Var logits = model.logits(inputs, {.precision = precision, .statistics = &blocks, .routers = &routers});
   Totals totals = (model.device() == Device::cpu ? totals_on_host : totals_on_device)(logits.value(), blocks);
   totals.loss = cross_entropy(logits, targets, {.divisor = 1}).value().item();
+  for (const RouterStatistics& router : routers) {
+    totals.loads.insert(totals.loads.end(), router.loads.begin(), router.loads.end());
+  }
   return totals;
 }
 
 optim::NormedProjection tensors_of(const Norm& norm, const Linear& layer) {
   return {norm.gain.value(), norm.shift.value(), layer.weight.value(), layer.bias.value()};
+}
+
+std::vector<double> bounds_of(const Norm& norm, const PlainAttention& layer, Index heads) {
+  if (!layer.q_gain) return optim::attention_logit_bounds(tensors_of(norm, layer.qkv), heads);
+  std::vector<double> bounds(heads, optim::qk_norm_logit_bound(layer.q_gain.value(), layer.k_gain.value()));
+  return bounds;
+}
+
+std::vector<double> bounds_of(const Norm& norm, const LatentAttention& layer, Index heads) {
+  return optim::latent_logit_bounds(
+      {norm.gain.value(), norm.shift.value(), layer.q_down.value(), layer.q_up.value(), layer.q_rotary.value(),
+       layer.kv_down.value(), layer.k_up.value(), layer.k_rotary.value()},
+      heads);
 }
 
 }  // namespace
@@ -91,12 +116,16 @@ Score score(const Transformer& model, const Tokens& tokens, Index context, DType
   });
   const TransformerConfig& config = model.config();
   const Index count = std::ssize(starts) * context;
+  std::vector<double> loads;
+  for (const Index load : totals.loads)
+    loads.push_back(1.0 * load * config.experts / (count * config.active_experts));
   return {.tokens = count,
           .nll = totals.loss / count,
           .attention_entropy = totals.entropy / count / (config.layers * config.heads),
           .attention_logit_max = totals.attention_peak,
           .output_logit_max = totals.output_peak,
-          .output_logit_rms = std::sqrt(totals.squared_logits / count / config.vocabulary)};
+          .output_logit_rms = std::sqrt(totals.squared_logits / count / config.vocabulary),
+          .expert_loads = loads};
 }
 
 double probe_accuracy(const Transformer& model, const Split& split, DType precision) {
@@ -121,17 +150,15 @@ double probe_accuracy(const Transformer& model, const Split& split, DType precis
 std::vector<std::vector<double>> attention_logit_bounds(const Transformer& model) {
   std::vector<std::vector<double>> bounds;
   for (const Transformer::Block& block : model.blocks()) {
-    bounds.push_back(optim::attention_logit_bounds(tensors_of(block.norm1, block.qkv), model.config().heads));
+    bounds.push_back(
+        std::visit([&](const auto& layer) { return bounds_of(block.norm1, layer, model.config().heads); },
+                   block.attention));
   }
   return bounds;
 }
 
 double output_logit_bound(const Transformer& model) {
-  const auto weight = [&](std::string_view name) {
-    return std::ranges::find(model.parameters().all(), name, &Parameter::name)->value;
-  };
-  return optim::output_logit_bound(
-      {weight("norm.weight"), weight("norm.bias"), weight("head.weight"), weight("head.bias")});
+  return optim::output_logit_bound(tensors_of(model.last_norm(), model.head()));
 }
 
 }  // namespace gyre::lab

@@ -15,6 +15,8 @@ struct Score {
   /// In size.
   double output_logit_max = 0;
   double output_logit_rms = 0;
+  /// Block by block, the tokens that each expert took, as a multiple of an even share.
+  std::vector<double> expert_loads;
 };
 
 /// Has the same bits on any number of threads.

@@ -20,6 +20,8 @@ void validate(const RunSettings& settings) {
   model.vocabulary = 1;
   model.validate();
   settings.optimizer.validate();
+  require(!model.tie_head || !settings.optimizer.frame_head,
+          "frame-head needs a head of its own: a tied one is the embedding table, which goes to Adam");
   require(settings.clip >= 0, "clip must be at least 0, got {}", settings.clip);
   require(settings.accumulate <= settings.batch, "accumulate must be at most the batch of {}, got {}",
           settings.batch, settings.accumulate);

@@ -91,6 +91,14 @@ Setting mona_alpha(std::optional<double>& alpha) {
           [&] { return alpha ? fmt::format("{}", *alpha) : "auto"; }};
 }
 
+/// A size that follows from other settings while its field is 0.
+Setting derived_size(const char* name, Index& field, const std::function<Index()>& in_effect,
+                     const char* help) {
+  Setting setting = size(name, field, help);
+  setting.print = [=] { return std::to_string(in_effect()); };
+  return setting;
+}
+
 std::vector<Setting> data_settings(DataSettings& data) {
   const bool is_copy = data.is_copy_task(), is_decoded = !is_copy && data.tokenizer == Tokenizer::chars;
   return {
@@ -112,6 +120,14 @@ std::vector<Setting> data_settings(DataSettings& data) {
 
 std::vector<Setting> model_settings(RunSettings& run) {
   TransformerConfig& model = run.model;
+  const auto latent = [&](const char* name, Index LatentSizes::*member, const char* help) {
+    return derived_size(
+               name, model.latent.*member, [&model, member] { return model.latent_sizes().*member; }, help)
+        .only_with(model.attention == AttentionKind::latent, "--attention mla");
+  };
+  const auto mixture = [&](Setting setting) {
+    return std::move(setting).only_with(model.experts > 1, "--experts above 1");
+  };
   return {
       size("layers", model.layers, "transformer blocks"),
       size("heads", model.heads, "attention heads in a block"),
@@ -119,6 +135,15 @@ std::vector<Setting> model_settings(RunSettings& run) {
       size("context", model.context, "tokens in a window; 96 for the copy task"),
       choice("positions", model.positions, "rope|learned", "how the model tells positions apart"),
       number("dropout", model.dropout, "on the embeddings and each residual branch"),
+      choice("attention", model.attention, "mha|mla", "multi-head attention, or its latent form"),
+      latent("query-rank", &LatentSizes::query_rank, "of MLA's latent query; width/2 unless given"),
+      latent("kv-rank", &LatentSizes::key_value_rank, "of MLA's latent key and value; width/4 unless given"),
+      latent("rotary-size", &LatentSizes::rotary, "what MLA adds to a head for RoPE; half a head unless given"),
+      truth("qk-norm", model.qk_norm, "normalise each head's queries and keys"),
+      size("experts", model.experts, "more than one makes each MLP a mixture"),
+      mixture(size("active-experts", model.active_experts, "how many of them a token goes to")),
+      mixture(number("balance", model.balance, "weight of the term that evens out their loads")),
+      truth("tie-head", model.tie_head, "use the embedding table as the output head"),
       text("init", run.init, "FILE|MODEL", "start from these weights"),
       truth("project", run.project, "let a bounded optimizer alter the weights of --init"),
   };

@@ -25,7 +25,8 @@ TEST(CudaSmallGpu, IdleBlocksMakeRoomOnlyAfterTheRecordedWorkHasUsedThem) {
 }
 
 TEST(CudaSmallGpu, ABatchIsOneShardUnlessAccumulateOrMemorySaysOtherwise) {
-  lab::Workload work{{.vocabulary = 36}, Device::cuda, DType::bf16, Passes::forward_and_backward, 32, 128};
+  lab::Workload work{TransformerConfig{.vocabulary = 36}, Device::cuda, DType::bf16,
+                     Passes::forward_and_backward,        32,           128};
   EXPECT_EQ(lab::Sharding::of(work).count(), 1);
   work.least_shards = 4;
   EXPECT_EQ(lab::Sharding::of(work).count(), 4);

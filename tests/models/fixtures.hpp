@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "models/transformer.hpp"
 #include "tests/autograd/fixtures.hpp"
 
@@ -30,6 +32,28 @@ inline Tensor random_tokens(Index sequences, Index positions, std::uint64_t seed
   std::vector<std::int32_t> ids(sequences * positions);
   for (Index i = 0; i < std::ssize(ids); ++i) ids[i] = Random(seed).below(odd_config().vocabulary, i);
   return Tensor::of_ids({sequences, positions}, ids);
+}
+
+inline const Parameter& named(const Model& model, const std::string& name) {
+  const std::vector<Parameter>& all = model.parameters().all();
+  return all.at(std::ranges::find(all, name, &Parameter::name) - all.begin());
+}
+
+inline Tensor columns(const Tensor& tokens, Index first, Index count) {
+  Tensor part = Tensor::empty({tokens.size(0), count}, DType::i32);
+  for (Index row = 0; row < tokens.size(0); ++row) part[row].copy_from(tokens[row].slice(first, count));
+  return part;
+}
+
+/// Each option of the transformer, turned on in a config of its own.
+inline std::map<std::string, TransformerConfig> variants(const TransformerConfig& base = odd_config()) {
+  std::map<std::string, TransformerConfig> all{
+      {"mla", base}, {"qk-norm", base}, {"experts", base}, {"tied", base}};
+  all["mla"].attention = AttentionKind::latent;
+  all["qk-norm"].qk_norm = true;
+  all["experts"].experts = 5;
+  all["tied"].tie_head = true;
+  return all;
 }
 
 }  // namespace gyre::test

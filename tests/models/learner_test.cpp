@@ -157,7 +157,7 @@ TEST(Learner, ANonFiniteLossNamesTheStepAndTheTensorAndChangesNothing) {
   Learner learner;
   learner.step();
   learner.step();
-  learner.model.blocks()[1].up.weight.value().span()[3] = std::nanf("");
+  std::get<Expert>(learner.model.blocks()[1].mlp).up.weight.value().span()[3] = std::nanf("");
   const Tensors before = learner.state();
   EXPECT_THAT([&] { learner.step(); },
               fails_with<Diverged>("step 3: the loss is not finite: weight blocks.1.mlp.up.weight"));

@@ -8,17 +8,6 @@ namespace {
 
 constexpr std::array both_positions = {Positions::rope, Positions::learned};
 
-const Parameter& named(const Transformer& model, const std::string& name) {
-  const std::vector<Parameter>& all = model.parameters().all();
-  return all.at(std::ranges::find(all, name, &Parameter::name) - all.begin());
-}
-
-Tensor columns(const Tensor& tokens, Index first, Index count) {
-  Tensor part = Tensor::empty({tokens.size(0), count}, DType::i32);
-  for (Index row = 0; row < tokens.size(0); ++row) part[row].copy_from(tokens[row].slice(first, count));
-  return part;
-}
-
 TEST(Transformer, TheReferenceModelHasItsPublishedSize) {
   for (const Positions positions : both_positions) {
     const Transformer model({.vocabulary = 36, .positions = positions}, 7);
