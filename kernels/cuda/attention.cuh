@@ -49,7 +49,7 @@ void with_head_type(const AttentionInputs& in, const Work& work) {
 /// Rows that hold heads side by side.
 struct Heads {
   View view;
-  /// If present, rows turn by this table's: forwards when they are loaded, and back when they are stored.
+  /// RoPE's table from the first row's position on, if these rows are still to be turned.
   View angles;
   int size;
   /// Whether each head's rows are whole, aligned chunks.
@@ -60,6 +60,12 @@ struct Heads {
         angles(table),
         size(static_cast<int>(rows.cols / heads)),
         is_aligned(has_aligned_rows(rows, 16 / size_of(rows.dtype)) && size * size_of(rows.dtype) % 16 == 0) {}
+
+  /// The padding takes some valid angle, so that no load waits behind a branch.
+  __device__ const float* angles_at(int row, int col) const {
+    return static_cast<const float*>(angles.data) +
+           std::min(row, static_cast<int>(view.rows) - 1) * angles.row_stride + (col < size ? col : 0);
+  }
 };
 
 /// Queries or keys under RoPE. Each block that loads a row turns it again, so a row that many blocks load is
@@ -148,12 +154,8 @@ __device__ __forceinline__ void start_loading(typename Tiles::Tile tile, const H
 template <class Tiles, int rows>
 __device__ __forceinline__ void turn_loaded(typename Tiles::Tile tile, const Heads& source, int first) {
   if (source.angles.data == nullptr) return;
-  const int last = static_cast<int>(source.view.rows) - 1;
   for_each_chunk<Tiles, rows>([&](int row, int col) {
-    // The padding is zero, and turns by any angle.
-    const float* const angles = static_cast<const float*>(source.angles.data) +
-                                std::min(first + row, last) * source.angles.row_stride +
-                                (col < source.size ? col : 0);
+    const float* const angles = source.angles_at(first + row, col);
     using Chunk = Pack<typename Tiles::Element, Tiles::chunk>;
     Chunk chunk = aligned<Chunk>(tile.at(row, col));
 #pragma unroll
@@ -197,17 +199,11 @@ __device__ __forceinline__ void store_results(const Heads& target, const Share& 
   const int present = static_cast<int>(target.view.rows) - first;
   sync_warp();
   for_each_own_row<Tiles>([&](int half, int row) {
-    const float* const angles = static_cast<const float*>(target.angles.data);
 #pragma unroll
     for (int block = 0; block < Tiles::width / 8; ++block) {
-      const int col = block * 8 + SumFragment::col(0);
       const float* const values = results[half / 2][block].values + half % 2 * 2;
-      Pair pair{{values[0] * scale(half), values[1] * scale(half)}};
-      if (angles != nullptr && row < present && col < target.size) {
-        const float* const by = angles + (first + row) * target.angles.row_stride + col;
-        turn(pair[0], pair[1], by[0], -by[1]);
-      }
-      store_pair(tile.at(row, col), pair);
+      store_pair(tile.at(row, block * 8 + SumFragment::col(0)),
+                 {{values[0] * scale(half), values[1] * scale(half)}});
     }
   });
   sync_warp();

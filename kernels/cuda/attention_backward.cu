@@ -78,6 +78,21 @@ __device__ __forceinline__ void find_figures(const AttentionBackwardParams& p, c
   });
 }
 
+/// From the gradient of turned rows to that of the rows themselves.
+template <class Tiles>
+__device__ __forceinline__ void turn_back(typename Tiles::Results& gradient, const Heads& heads,
+                                          int first_row) {
+  if (heads.angles.data == nullptr) return;
+  for_each_own_row<Tiles>([&](int half, int row) {
+#pragma unroll
+    for (int block = 0; block < Tiles::width / 8; ++block) {
+      const float* const angles = heads.angles_at(first_row + row, block * 8 + SumFragment::col(0));
+      float* const pair = gradient[half / 2][block].values + half % 2 * 2;
+      turn(pair[0], pair[1], angles[0], -angles[1]);
+    }
+  });
+}
+
 template <class Tiles, Owns owns>
 __device__ void attention_backward_kernel(const AttentionBackwardParams& p) {
   using Shared = Buffers<Tiles>;
@@ -153,6 +168,7 @@ __device__ void attention_backward_kernel(const AttentionBackwardParams& p) {
     add_weighted_rows(gradient, slopes, Shared::other(0, buffer));
   }
   if (first_row >= positions) return;
+  turn_back<Tiles>(gradient, p.gradient, first_row);
   store_results<Tiles>(p.gradient, share, first_row, gradient, Shared::own(0, warp_row),
                        [&](int) { return p.scale; });
   if constexpr (owns_keys)

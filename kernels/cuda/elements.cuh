@@ -55,19 +55,13 @@ __device__ __forceinline__ void store_pair(BFloat16* target, const Pair& pair) {
   aligned<std::uint32_t>(target) = pack_bf16(pair[0], pair[1]);
 }
 
-/// Four contiguous elements, from an address that is aligned to them.
-__device__ __forceinline__ Quad load_quad(const View& view, Index offset) {
-  if (view.dtype == DType::f32) return aligned<Quad>(static_cast<const float*>(view.data) + offset);
-  const auto pairs = aligned<Pack<std::uint32_t, 2>>(static_cast<const BFloat16*>(view.data) + offset);
-  return {{low_bf16(pairs[0]), high_bf16(pairs[0]), low_bf16(pairs[1]), high_bf16(pairs[1])}};
-}
-
+/// Four contiguous elements, to an address that is aligned to them.
 __device__ __forceinline__ void store_quad(const View& view, Index offset, const Quad& quad) {
   if (view.dtype == DType::f32) {
-    aligned<Quad>(static_cast<float*>(view.data) + offset) = quad;
+    store_words(static_cast<float*>(view.data) + offset, quad[0], quad[1], quad[2], quad[3]);
   } else {
-    aligned<Pack<std::uint32_t, 2>>(static_cast<BFloat16*>(view.data) +
-                                    offset) = {{pack_bf16(quad[0], quad[1]), pack_bf16(quad[2], quad[3])}};
+    store_words(static_cast<BFloat16*>(view.data) + offset, pack_bf16(quad[0], quad[1]),
+                pack_bf16(quad[2], quad[3]));
   }
 }
 

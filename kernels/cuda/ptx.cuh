@@ -36,6 +36,18 @@ __device__ __forceinline__ const T& aligned(const void* pointer) {
   return *static_cast<const T*>(pointer);
 }
 
+// Aligned words to global memory, in one instruction. The compiler splits up plain stores when two branches end
+// in stores of different widths.
+__device__ __forceinline__ void store_words(void* global, std::uint32_t a, std::uint32_t b) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(global)), "r"(a), "r"(b)
+               : "memory");
+}
+__device__ __forceinline__ void store_words(void* global, float a, float b, float c, float d) {
+  asm volatile("st.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)), "f"(a),
+               "f"(b), "f"(c), "f"(d)
+               : "memory");
+}
+
 __device__ __forceinline__ void sync_block() { __syncthreads(); }
 __device__ __forceinline__ void sync_warp() { __syncwarp(); }
 /// Barrier 1 to 15, for `threads` threads in whole warps.

@@ -59,6 +59,13 @@ T& aligned(void* pointer) {
   return const_cast<T&>(aligned<T>(static_cast<const void*>(pointer)));
 }
 
+template <class... Words>
+void store_words(void* global, Words... words) {
+  const std::common_type_t<Words...> all[] = {words...};
+  twin::check(reinterpret_cast<std::uintptr_t>(global) % sizeof(all) == 0, "a misaligned address");
+  std::memcpy(global, all, sizeof(all));
+}
+
 inline void sync_block() { twin::arrive(0, static_cast<int>(blockDim.x)); }
 void sync_warp();
 inline void sync_group(int barrier, int threads) { twin::arrive(barrier, threads); }
