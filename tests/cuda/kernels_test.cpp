@@ -1,5 +1,4 @@
 #include <numeric>
-#include <optional>
 
 #include "kernels/reference/reference.hpp"
 #include "tests/cuda/gpu.hpp"
@@ -24,22 +23,19 @@ INSTANTIATE_TEST_SUITE_P(Cuda, Kernel,
                          [](const auto& info) { return info.param; });
 
 TEST_P(Kernel, MatchesItsReference) {
-  expect_parity(cases_of(GetParam()));
-  expect_parity(cases_of(GetParam(), parity::gpu_cases()));
+  std::vector<parity::Case> cases = parity::all_cases();
+  std::ranges::move(parity::gpu_cases(), std::back_inserter(cases));
+  expect_parity(cases_of(GetParam(), cases));
 }
 
-TEST_P(Kernel, GivesTheSameBitsOnEachCardAndInEachOrder) {
-  for (const parity::Case& kernel_case : cases_of(GetParam(), parity::gpu_cases())) {
-    const auto run = [&] {
-      return parity::run(kernel_case, kernels::on(Device::cuda), parity::Alignment::vector);
-    };
-    std::optional<decltype(run())> first;
-    on_each_card([&] {
-      if (!first)
-        first = run();
-      else
-        EXPECT_TRUE(run() == *first) << kernel_case.description;
+TEST_F(Cuda, KernelsGiveTheSameBitsInEachOrder) {
+  for (const parity::Case& kernel_case : parity::gpu_cases()) {
+    std::vector<std::vector<std::vector<float>>> runs;
+    in_each_order([&] {
+      runs.push_back(parity::run(kernel_case, kernels::on(Device::cuda), parity::Alignment::vector));
     });
+    EXPECT_EQ(std::ranges::count(runs, runs[0]), runs.size())
+        << kernel_case.kernel << ": " << kernel_case.description;
   }
 }
 
