@@ -15,8 +15,14 @@
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): CUDA's name.
 #define __cvta_generic_to_shared reinterpret_cast<std::uintptr_t>
 
-// clang-format off: CuTe's other headers need this one first.
-#include <cute/tensor.hpp>
+// Only these, in this order: all of CuTe takes much longer to compile and to lint.
+// clang-format off
+#include <cute/tensor_impl.hpp>
+#include <cute/swizzle_layout.hpp>
+#include <cute/pointer_flagged.hpp>
+#include <cute/atom/copy_traits_sm75.hpp>
+#include <cute/atom/mma_traits_sm80.hpp>
+#include <cute/atom/mma_traits_sm90_gmma.hpp>
 // clang-format on
 
 namespace gyre::twin {

@@ -20,11 +20,11 @@ Settings& current_settings() {
 }
 
 /// One range of addresses, which the host can touch only while the GPU works on it.
-struct Memory {
+struct Arena {
   static constexpr Index capacity = Index{1} << 32, page = 1 << 21;
 
   /// Every launch changes the pages' protection twice, which is quick only if they are few.
-  Memory() { madvise(start, capacity, MADV_HUGEPAGE); }
+  Arena() { madvise(start, capacity, MADV_HUGEPAGE); }
 
   std::byte* const mapped = static_cast<std::byte*>(
       mmap(nullptr, capacity + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
@@ -39,8 +39,8 @@ struct Memory {
 };
 
 /// Never destroyed: pools release their blocks as late as the end of the program.
-Memory& memory() {
-  static Memory& only = *new Memory;
+Arena& arena() {
+  static Arena& only = *new Arena;
   return only;
 }
 
@@ -50,14 +50,14 @@ class Access {
   ~Access() { protect(PROT_NONE); }
 
  private:
-  static void protect(int access) { mprotect(memory().start, round_up(memory().end(), Memory::page), access); }
+  static void protect(int access) { mprotect(arena().start, round_up(arena().end(), Arena::page), access); }
 };
 
 void copy(void* target, const void* source, Index bytes, const void* on_gpu) {
-  const std::lock_guard lock(memory().mutex);
-  const Index offset = static_cast<const std::byte*>(on_gpu) - memory().start;
-  const auto next = memory().allocations.upper_bound(offset);
-  if (next == memory().allocations.begin() ||
+  const std::lock_guard lock(arena().mutex);
+  const Index offset = static_cast<const std::byte*>(on_gpu) - arena().start;
+  const auto next = arena().allocations.upper_bound(offset);
+  if (next == arena().allocations.begin() ||
       std::prev(next)->first + std::prev(next)->second < offset + bytes) {
     throw Error("a copy leaves the GPU's allocations");
   }
@@ -82,7 +82,7 @@ UseSettings::~UseSettings() { current_settings() = previous_; }
 
 namespace gyre::kernels::cuda {
 
-using twin::memory;
+using twin::arena;
 
 const Properties& properties() { return twin::settings().card; }
 
@@ -104,7 +104,7 @@ void enqueue(const void* kernel, const LaunchShape& shape, std::span<const std::
     return chain->push_back({kernel, shape, {argument.begin(), argument.end()}, skip, after});
   }
 
-  const std::lock_guard lock(memory().mutex);
+  const std::lock_guard lock(arena().mutex);
   const twin::Access access;
   alignas(128) static std::byte parameter_space[max_argument_bytes];
   std::memcpy(parameter_space, argument.data(), argument.size());
@@ -112,29 +112,29 @@ void enqueue(const void* kernel, const LaunchShape& shape, std::span<const std::
 }
 
 void* allocate(Index bytes) {
-  const std::lock_guard lock(memory().mutex);
+  const std::lock_guard lock(arena().mutex);
   bytes = round_up(bytes + 1, 256);
   Index offset = 0;
-  for (const auto& [start, size] : memory().allocations) {
+  for (const auto& [start, size] : arena().allocations) {
     if (start - offset >= bytes) break;
     offset = start + size;
   }
-  if (bytes > std::min(twin::settings().memory_bytes, twin::Memory::capacity) - offset) return nullptr;
-  memory().allocations[offset] = bytes;
+  if (bytes > std::min(twin::settings().memory_bytes, twin::Arena::capacity) - offset) return nullptr;
+  arena().allocations[offset] = bytes;
   const twin::Access access;
-  return std::memset(memory().start + offset, 0xFF, bytes);
+  return std::memset(arena().start + offset, 0xFF, bytes);
 }
 
-void release(void* address) {
-  const std::lock_guard lock(memory().mutex);
-  memory().allocations.erase(static_cast<std::byte*>(address) - memory().start);
+void release(void* memory) {
+  const std::lock_guard lock(arena().mutex);
+  arena().allocations.erase(static_cast<std::byte*>(memory) - arena().start);
 }
 
 Index total_bytes() { return twin::settings().memory_bytes; }
 
 Index free_bytes() {
   Index bytes = total_bytes();
-  for (const auto& allocation : memory().allocations) bytes -= allocation.second;
+  for (const auto& allocation : arena().allocations) bytes -= allocation.second;
   return bytes;
 }
 

@@ -10,13 +10,15 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "kernels/cuda/ptx.cuh"
 #include "tests/cuda/twin/fiber.hpp"
 #include "tests/cuda/twin/twin.hpp"
 
 namespace gyre::twin {
 namespace {
 
-constexpr int warp_size = 32;
+using kernels::cuda::warp_size;
+
 /// An odd number of cache lines, so that the tops of the stacks do not share a cache set.
 constexpr std::size_t stack_bytes = 64 * 1024 + 5 * 64;
 constexpr std::size_t guard_bytes = 4096;
