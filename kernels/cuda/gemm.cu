@@ -19,7 +19,7 @@ bool is_ready(const View& operand, DType precision) {
 
 /// Where the copy of an operand lies: the same way round, in lines that are padded to 128 bytes.
 View copy_layout(void* data, const View& operand, DType precision) {
-  const bool by_rows = operand.col_stride == 1;
+  const bool by_rows = Factor::of(operand).contiguous == Contiguous::depth;
   const View lines = by_rows ? operand : operand.transposed();
   const View copy =
       View::dense(data, precision, lines.count, lines.rows, round_up(lines.cols, 128 / size_of(precision)))

@@ -18,7 +18,8 @@ struct Factor {
 
   /// From a view of [row of a, or column of b][depth].
   static Factor of(const View& operand) {
-    const bool along_depth = operand.col_stride == 1;
+    // A dense column is one row too, so that a view and its transpose always agree on what the rows are.
+    const bool along_depth = operand.col_stride == 1 && (operand.cols != 1 || operand.row_stride != 1);
     Factor factor{along_depth ? operand : operand.transposed(),
                   along_depth ? Contiguous::depth : Contiguous::outer};
     if (operand.count == 1) factor.view.matrix_stride = 0;

@@ -1,5 +1,7 @@
 // Whole steps of a tiny model on a GPU.
 
+#include "autograd/gradient_check.hpp"
+#include "autograd/tape.hpp"
 #include "kernels/cuda/queue.hpp"
 #include "lab/data/random_batch.hpp"
 #include "lab/tools/parity.hpp"
@@ -105,6 +107,37 @@ TEST_P(EachOptimizer, AStepIsOneGraphThatAllocatesNothingAndWaitsForNothing) {
   EXPECT_EQ(traffic().copies_to_host, before.copies_to_host + 2) << "the losses and the verdict, at the end";
   EXPECT_LT(traffic().nodes_updated - before.nodes_updated, steps * traffic().nodes / 2);
   EXPECT_LT(traffic().depth, traffic().nodes);
+}
+
+TEST_F(CudaTraining, EverySizeMayBeOne) {
+  for (const Index one_size : {0, 1, 2}) {
+    const auto size = [&](Index which) -> Index { return which == one_size ? 1 : 5; };
+    const TransformerConfig config{size(0), 1, 1, size(1), size(2), Positions::learned};
+    const lab::Batch batch = lab::random_batch(config, 1, Random());
+    const Transformer on_gpu(config, 0, Device::cuda), on_cpu(config, 0);
+    EXPECT_NEAR(lab::compute_gradients(on_gpu, batch, {}), lab::compute_gradients(on_cpu, batch, {}), 1e-5);
+  }
+}
+
+TEST_F(CudaTraining, SimpleOpsPassTheGradientCheck) {
+  const auto leaf = [](const Shape& shape) { return Var(Random(shape.rank()).normal(shape).to(Device::cuda)); };
+  const Var x = leaf({2, 3, 4}), row = leaf({4}), square = leaf({4, 4});
+  const std::vector<Var> leaves{x, row, square};
+  const auto loss = [&] {
+    const Var joined = concatenate(slice(x * row, 1, 1, 2), tanh(x), 1);
+    const Var polar = newton_schulz(joined, std::vector<kernels::Quintic>{{1.5, -0.5, 0}});
+    const Var scores = matmul(reshape(polar, {10, 4}), linear(square, {square, row}));
+    return 2 * cross_entropy(transpose(scores), Tensor::of_ids({4}, {0, 9, 3, 3})) + mean(exp(row));
+  };
+  EXPECT_LT(check_gradients(leaves, loss, {.elements_per_leaf = 4}).error, 2e-3);
+
+  const std::vector<float> direct = square.gradient().values();
+  const Tensor losses = Tensor::empty({1}, DType::f32, Device::cuda);
+  in_each_order([&] {
+    kernels::as_one_graph(Device::cuda,
+                          [&] { differentiate_into(losses, leaves, [&](Index) { return loss(); }); });
+    EXPECT_EQ(square.gradient().values(), direct);
+  });
 }
 
 TEST_F(CudaTraining, ClippingMatchesTheCpus) {
