@@ -73,12 +73,14 @@ struct Work {
   }
 };
 
+int largest_cluster() { return properties().capability >= 90 ? largest_team : 1; }
+
 /// The largest with which the clusters all run at once. They cannot use every multiprocessor, as each has to
 /// lie within one of the chip's groups of them.
 int cluster_size(std::span<const Work> works) {
   Index teams = 0;
   for (const Work& work : works) teams += work.wants_cluster() ? work.job.step.weight.count : 0;
-  int size = teams > 0 && properties().capability >= 90 ? largest_team : 1;
+  int size = teams > 0 ? largest_cluster() : 1;
   while (size > 1 && teams * size > properties().multiprocessors * 7 / 8) size /= 2;
   return size;
 }
@@ -107,8 +109,12 @@ void run(std::vector<Work> works, std::span<const Instruction> instructions) {
 bool fits_on_chip(const FusedStep& step) {
   constexpr Index longest_short_side = 256, longest_side = 4096;
   const View wide = step.weight.wide();
-  return wide.rows <= longest_short_side && wide.cols <= longest_side &&
-         polar::program_of(step).size() <= polar::most_instructions;
+  if (wide.rows > longest_short_side || wide.cols > longest_side) return false;
+  const std::vector<polar::Instruction> program = polar::program_of(step);
+  // Past this, a launch for each product is faster, as it has the whole card.
+  constexpr Index most_cycles_per_block = 400'000;
+  return program.size() <= polar::most_instructions &&
+         polar::Work(step, program, 0).cycles <= most_cycles_per_block * polar::largest_cluster();
 }
 
 void polar_steps_on_chip(std::span<const FusedStep> steps) {
