@@ -17,8 +17,10 @@ struct Option {
   enum class Form : std::uint8_t {
     value,        ///< --name VALUE
     pair,         ///< --name A,B or --name A B
+    repeated,     ///< --name VALUE, any number of times
     toggle,       ///< --name or --no-name, which give "true" and "false"
     positional,   ///< VALUE, which must be given
+    optional,     ///< VALUE, or nothing
     positionals,  ///< VALUE…, at least one
   };
 

@@ -36,7 +36,7 @@ void add_common_options(Command& command) {
 }
 
 bool is_positional(const Option& option) {
-  return option.form == Form::positional || option.form == Form::positionals;
+  return option.form == Form::positional || option.form == Form::optional || option.form == Form::positionals;
 }
 
 std::string help_of(const Command& command) {
@@ -45,7 +45,7 @@ std::string help_of(const Command& command) {
   for (const Option& option : command.options) {
     std::string left = option.placeholder;
     if (is_positional(option)) {
-      usage += " " + left;
+      usage += option.form == Form::optional ? " [" + left + "]" : " " + left;
     } else if (option.form == Form::toggle) {
       left = (option.fallback == "true" ? "--[no-]" : "--") + option.name;
     } else {
@@ -80,8 +80,9 @@ void declare(CLI::App& parser, const Option& option, Arguments::Values& given) {
                                               given[name] = values;
                                               return true;
                                             });
-  declared->required(is_positional(option));
+  declared->required(is_positional(option) && option.form != Form::optional);
   if (option.form == Form::value) declared->take_last();
+  if (option.form == Form::repeated) declared->take_all();
   if (option.form == Form::pair) declared->expected(1, 2)->allow_extra_args();
   if (option.form == Form::positionals) declared->expected(1, -1)->allow_extra_args();
 }

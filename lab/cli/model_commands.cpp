@@ -20,8 +20,24 @@ Option positional(const char* name, const char* help) {
 
 Option model_option() { return positional("MODEL", "a run's folder, or a checkpoint"); }
 
+Outcome eval_images(const SavedModel& saved, const Arguments& arguments) {
+  for (const char* name : {"context", "encoding"}) {
+    require(!arguments.has(name), "{} would have no effect: the model classifies images", name);
+  }
+  const Images images = read_images(arguments.text("data"), ImagePart::test);
+  const ImageFormat& format = saved.state().images;
+  format.require_fit(images, arguments.text("data"));
+  const Score result =
+      score(saved.classifier(verified(arguments.device())), images, format, arguments.precision());
+  if (!std::isfinite(result.nll)) throw Diverged("the model's loss is not finite");
+  return {JsonObject().add("nll", result.nll).add("tokens", result.tokens).add("accuracy", result.accuracy),
+          fmt::format("NLL {:.4f} and accuracy {:.4f} over {} images\n", result.nll, result.accuracy,
+                      format_count(result.tokens))};
+}
+
 Outcome run_eval(const Arguments& arguments) {
   const SavedModel saved(arguments.text("MODEL"));
+  if (saved.state().settings.has_images()) return eval_images(saved, arguments);
   const TransformerConfig& config = saved.state().settings.model;
   const Index context = arguments.has("context") ? arguments.integer("context", 1) : config.context;
   require(context <= config.context || config.positions == Positions::rope,
@@ -59,8 +75,8 @@ Outcome run_sample(const Arguments& arguments) {
   require(options.temperature >= 0, "temperature must be at least 0, got {}", options.temperature);
   const SavedModel saved(arguments.text("MODEL"));
   const std::string prompt = arguments.has("prompt") ? arguments.text("prompt") : "";
-  const std::vector<std::int32_t> ids = encode_prompt(prompt, saved.state());
   const Transformer model = saved.model(verified(arguments.device()));
+  const std::vector<std::int32_t> ids = encode_prompt(prompt, saved.state());
 
   const bool streams = !arguments.is_on("json");
   if (streams) print(prompt);
@@ -85,14 +101,33 @@ std::string label_of(const Parameter& parameter, Index matrix) {
   return fmt::format("{} {} {}", parameter.name, parameter.heads > 1 ? "head" : "expert", matrix);
 }
 
+void add_bounds(Outcome& outcome, const Transformer& model) {
+  const Index heads = model.config().heads;
+  Table bounds{{"attention logit bound"}};
+  for (Index head = 0; head < heads; ++head) bounds[0].push_back(fmt::format("head {}", head));
+  std::vector<JsonObject> head_bounds;
+  const std::vector<std::vector<double>> blocks = attention_logit_bounds(model);
+  for (Index block = 0; block < std::ssize(blocks); ++block) {
+    bounds.push_back({fmt::format("block {}", block)});
+    for (Index head = 0; head < heads; ++head) {
+      bounds.back().push_back(fmt::format("{:.2f}", blocks[block][head]));
+      head_bounds.push_back(
+          JsonObject().add("block", block).add("head", head).add("logit_bound", blocks[block][head]));
+    }
+  }
+
+  const double output_bound = output_logit_bound(model);
+  outcome.json.add("heads", head_bounds).add("output_logit_bound", output_bound);
+  outcome.text += fmt::format("\n{}\noutput logit bound {:.2f}\n", format_table(bounds), output_bound);
+}
+
 Outcome run_inspect(const Arguments& arguments) {
   const SavedModel saved(arguments.text("MODEL"));
-  const Transformer model = saved.model(verified(arguments.device()));
-  const Index heads = model.config().heads;
+  const std::unique_ptr<Model> model = saved.any_model(verified(arguments.device()));
 
   Table spectra{{"matrix", "shape", "largest", "smallest", "stable rank", "effective rank", "orthonormality"}};
   std::vector<JsonObject> matrices;
-  for (const Parameter& parameter : model.parameters().all()) {
+  for (const Parameter& parameter : model->parameters().all()) {
     if (parameter.value.shape().rank() < 2) continue;
     for (const optim::Spectrum& spectrum : optim::spectra(parameter)) {
       spectra.push_back(
@@ -114,30 +149,14 @@ Outcome run_inspect(const Arguments& arguments) {
     }
   }
 
-  Table bounds{{"attention logit bound"}};
-  for (Index head = 0; head < heads; ++head) bounds[0].push_back(fmt::format("head {}", head));
-  std::vector<JsonObject> head_bounds;
-  const std::vector<std::vector<double>> blocks = attention_logit_bounds(model);
-  for (Index block = 0; block < std::ssize(blocks); ++block) {
-    bounds.push_back({fmt::format("block {}", block)});
-    for (Index head = 0; head < heads; ++head) {
-      bounds.back().push_back(fmt::format("{:.2f}", blocks[block][head]));
-      head_bounds.push_back(
-          JsonObject().add("block", block).add("head", head).add("logit_bound", blocks[block][head]));
-    }
-  }
-
-  const double parameters = model.config().parameter_count(), output_bound = output_logit_bound(model);
-  return {JsonObject()
-              .add("step", saved.state().step)
-              .add("parameters", parameters)
-              .add("matrices", matrices)
-              .add("heads", head_bounds)
-              .add("output_logit_bound", output_bound),
-          fmt::format("{} parameters, after {} steps of {}\n\n{}\n{}\noutput logit bound {:.2f}\n",
-                      format_count(std::llround(parameters)), saved.state().step,
-                      saved.state().settings.optimizer.optimizer, format_table(spectra), format_table(bounds),
-                      output_bound)};
+  const double parameters = parameter_count(model->sizes());
+  Outcome outcome{
+      JsonObject().add("step", saved.state().step).add("parameters", parameters).add("matrices", matrices),
+      fmt::format("{} parameters, after {} steps of {}\n\n{}", format_count(std::llround(parameters)),
+                  saved.state().step, saved.state().settings.optimizer.optimizer, format_table(spectra))};
+  if (const auto* transformer = dynamic_cast<const Transformer*>(model.get()))
+    add_bounds(outcome, *transformer);
+  return outcome;
 }
 
 Outcome run_polar(const Arguments& arguments) {
@@ -169,9 +188,9 @@ Outcome run_polar(const Arguments& arguments) {
 
 Command eval_command() {
   return {"eval",
-          "Measure a model's loss on a text",
+          "Measure a model's loss on a text or on images",
           {model_option(),
-           {"data", "FILE", "the text, scored in whole windows that do not overlap"},
+           {"data", "FILE", "a text, scored in whole windows that do not overlap; or images"},
            {"context", "N", "tokens in a window, instead of the model's own"},
            {"encoding", "NAME", "of a text with no byte order mark", default_encoding}},
           run_eval};

@@ -25,7 +25,7 @@ JsonObject json_of(const RunResult& run) {
   return run.history.back()
       .json()
       .add("optimizer", run.settings.optimizer.optimizer)
-      .add("parameters", run.settings.model.parameter_count())
+      .add("parameters", parameter_count(run.settings.sizes()))
       .add("precision", name_of(run.settings.precision))
       .add("isa", kernels::on(run.settings.device).name)
       .add("seconds", run.seconds)
@@ -38,9 +38,11 @@ Outcome run_train(const Arguments& arguments) {
   const RunResult run = train(given);
   const Metrics& last = run.history.back();
   const std::string report = run.folder / report_name;
+  const std::string accuracy =
+      run.settings.has_images() ? fmt::format(" and accuracy {:.4f}", last["val_accuracy"]) : "";
   return {.json = json_of(run).add("report", report),
-          .text = fmt::format("validation NLL {:.4f} at step {}, in {}\nreport: {}\n", last["val_nll"],
-                              last["step"], format_duration(run.seconds), report),
+          .text = fmt::format("validation NLL {:.4f}{} at step {}, in {}\nreport: {}\n", last["val_nll"],
+                              accuracy, last["step"], format_duration(run.seconds), report),
           .wants_json = run.settings.json};
 }
 
@@ -105,7 +107,7 @@ Command demo_command() {
 }
 
 Command train_command() {
-  Command command{"train", "Train a transformer on a text", {}, run_train};
+  Command command{"train", "Train a transformer on a text, or an MLP on images", {}, run_train};
   command.options.push_back({"config", "FILE", "TOML with any of the flags below as keys; flags win"});
   RunSettings defaults;
   for (const Setting& setting : settings_table(defaults)) {

@@ -17,6 +17,7 @@ std::string read_bytes(const std::string& source, const DataSettings& settings) 
                   "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"},
                  data_folder());
   }
+  require(source != "fashion-mnist", "fashion-mnist holds images, which need --model mlp");
   const File file(source, File::Mode::read);
   // Each stage, from bytes to text to ids, holds its input and its output.
   require_memory(2.0 * file.size(), "reading " + source);
@@ -25,7 +26,9 @@ std::string read_bytes(const std::string& source, const DataSettings& settings) 
 
 }  // namespace
 
-bool is_built_in(std::string_view source) { return source == "copy" || source == "tinyshakespeare"; }
+bool is_built_in(std::string_view source) {
+  return source == "copy" || source == "tinyshakespeare" || source == "fashion-mnist";
+}
 
 std::string read_source(const std::string& source, const DataSettings& settings) {
   std::string text = read_bytes(source, settings);

@@ -33,8 +33,10 @@ struct Panel {
   bool may_use_log_scale = false;
 };
 
-constexpr std::array<Panel, 11> panels{{
-    {"Loss", "Nats per token: validation, and the mean training loss (dashed).", "val_nll", "train_nll"},
+constexpr std::array<Panel, 12> panels{{
+    {"Loss", "Nats per token or image: validation, and the mean training loss (dashed).", "val_nll",
+     "train_nll"},
+    {"Accuracy", "Share of validation images whose class is right.", "val_accuracy"},
     {"Probe", "Share of validation lines whose answer is right. Chance is 0.125.", "probe_accuracy"},
     {"Attention logits", "The largest one seen, and the bound that holds for every input (dashed).",
      "attn_logit_max", "attn_logit_bound", true},
@@ -116,6 +118,7 @@ std::string results(const std::vector<Run>& runs) {
   };
   add_column("Validation NLL", "val_nll", "<b>{:.4f}</b>");
   add_column("Training NLL", "train_nll", "{:.4f}");
+  add_column("Accuracy", "val_accuracy", "{:.4f}");
   add_column("Probe", "probe_accuracy", "{:.2f}");
   add_column("Attention logit", "attn_logit_max", "{:.1f}");
   add_column("Its bound", "attn_logit_bound", "{:.1f}");

@@ -31,32 +31,66 @@ RunState parse_state(const safetensors::Metadata& metadata) {
   };
   require(field(version_key) == format_version, "its format version is {}, and this Gyre reads version {}",
           field(version_key), format_version);
-  RunSettings settings = resolve(parse_config(field("config"), "its config"));
-  const Vocabulary vocabulary(settings.data.tokenizer, {field("vocabulary")});
-  settings.model.vocabulary = vocabulary.size();
-  return {settings, vocabulary, field("data_fingerprint"),
-          parse_integer("its step", field("step"), 0, settings.schedule.steps),
-          parse_number("its loss_sum", field("loss_sum"))};
+  RunState state{resolve(parse_config(field("config"), "its config"))};
+  state.data_fingerprint = field("data_fingerprint");
+  state.step = parse_integer("its step", field("step"), 0, state.settings.schedule.steps);
+  state.loss_sum = parse_number("its loss_sum", field("loss_sum"));
+  if (state.settings.has_images()) {
+    state.images = {parse_integer("its features", field("features"), 1),
+                    parse_integer("its classes", field("classes"), 1),
+                    parse_number("its pixel_mean", field("pixel_mean")),
+                    parse_number("its pixel_deviation", field("pixel_deviation"))};
+  } else {
+    state.vocabulary = Vocabulary(state.settings.data.tokenizer, {field("vocabulary")});
+  }
+  state.size_the_model();
+  return state;
+}
+
+safetensors::Metadata metadata_of(const RunState& state) {
+  safetensors::Metadata metadata{{version_key, format_version},
+                                 {"config", format_config(state.settings)},
+                                 {"data_fingerprint", state.data_fingerprint},
+                                 {"step", std::to_string(state.step)},
+                                 {"loss_sum", fmt::format("{}", state.loss_sum)}};
+  if (state.settings.has_images()) {
+    metadata.insert({{"features", std::to_string(state.images.features)},
+                     {"classes", std::to_string(state.images.classes)},
+                     {"pixel_mean", fmt::format("{}", state.images.mean)},
+                     {"pixel_deviation", fmt::format("{}", state.images.deviation)}});
+  } else {
+    metadata["vocabulary"] = state.vocabulary.characters();
+  }
+  return metadata;
+}
+
+std::string describe(const TransformerConfig& config) {
+  return fmt::format("a model of width {} with {} symbols", config.width, config.vocabulary);
+}
+
+std::string describe(const ClassifierConfig& config) {
+  return fmt::format("an MLP of width {} from {} values to {} classes", config.width, config.features,
+                     config.classes);
 }
 
 }  // namespace
 
-void save_checkpoint(const Path& path, const RunState& state, const Transformer& model,
+void RunState::size_the_model() {
+  settings.model.vocabulary = vocabulary.size();
+  settings.classifier.features = images.features;
+  settings.classifier.classes = images.classes;
+}
+
+void save_checkpoint(const Path& path, const RunState& state, const Model& model,
                      const optim::Optimizer& optimizer) {
   require_finite_weights(model, state.step);
   std::map<std::string, Tensor> tensors;
   for (const Parameter& parameter : model.parameters().all()) tensors[parameter.name] = parameter.value;
   for (const auto& [key, buffer] : optimizer.state()) tensors[std::string(optimizer_prefix) + key] = buffer;
-  safetensors::write(path, tensors,
-                     {{version_key, format_version},
-                      {"config", format_config(state.settings)},
-                      {"vocabulary", state.vocabulary.characters()},
-                      {"data_fingerprint", state.data_fingerprint},
-                      {"step", std::to_string(state.step)},
-                      {"loss_sum", fmt::format("{}", state.loss_sum)}});
+  safetensors::write(path, tensors, metadata_of(state));
 }
 
-void require_finite_weights(const Transformer& model, Index step) {
+void require_finite_weights(const Model& model, Index step) {
   for (const Parameter& parameter : model.parameters().all()) {
     if (!is_finite(parameter.value))
       throw Diverged(fmt::format("step {}: weight {} is not finite", step, parameter.name));
@@ -84,9 +118,9 @@ Given SavedModel::inherited_settings() const {
   Given inherited;
   if (is_checkpoint()) {
     const Given saved = recorded_values(state_->settings);
-    for (const char* name :
-         {"tokenizer", "alphabet", "layers", "heads", "width", "context", "positions", "attention",
-          "query-rank", "kv-rank", "rotary-size", "qk-norm", "experts", "active-experts", "tie-head"}) {
+    for (const char* name : {"model", "bottleneck", "tokenizer", "alphabet", "layers", "heads", "width",
+                             "context", "positions", "attention", "query-rank", "kv-rank", "rotary-size",
+                             "qk-norm", "experts", "active-experts", "tie-head"}) {
       if (saved.contains(name)) inherited[name] = saved.at(name);
     }
     return inherited;
@@ -98,11 +132,16 @@ Given SavedModel::inherited_settings() const {
   Index layers = 0;
   while (matrix(fmt::format("blocks.{}.attn.out.weight", layers)) != nullptr) ++layers;
   if (layers > 0) inherited["layers"] = std::to_string(layers);
-  const auto take_size = [&](const char* setting, const char* weight, int axis) {
+  const auto take_size = [&](const char* setting, const std::string& weight, int axis) {
     const safetensors::Entry* entry = matrix(weight);
     if (entry != nullptr) inherited[setting] = std::to_string(entry->shape[axis]);
     return entry != nullptr;
   };
+  if (take_size("width", "layers.0.weight", 0)) {
+    while (matrix(fmt::format("layers.{}.weight", layers)) != nullptr) ++layers;
+    inherited.insert({{"model", "mlp"}, {"layers", std::to_string(layers + 1)}});
+    take_size("bottleneck", fmt::format("layers.{}.weight", layers / 2), 0);
+  }
   take_size("width", "embed.weight", 1);
   if (take_size("context", "positions.weight", 0)) inherited["positions"] = "learned";
   if (take_size("query-rank", "blocks.0.attn.q_down.weight", 0)) inherited["attention"] = "mla";
@@ -114,6 +153,8 @@ Given SavedModel::inherited_settings() const {
 }
 
 Transformer SavedModel::model(Device device) const {
+  require(!state().settings.has_images(), "{} holds a classifier of images, not a language model",
+          file_.path().string());
   const TransformerConfig& config = state().settings.model;
   // The weights, their gradients, a packed copy, and RoPE's table.
   require_memory(
@@ -124,15 +165,30 @@ Transformer SavedModel::model(Device device) const {
   return model;
 }
 
-void SavedModel::load_into(const Transformer& model) const {
+Classifier SavedModel::classifier(Device device) const {
+  require(state().settings.has_images(), "{} holds a language model, not a classifier of images",
+          file_.path().string());
+  const ClassifierConfig& config = state().settings.classifier;
+  require_memory(sizeof(float) * 3 * config.parameter_count(), "the model of " + file_.path().string(), device);
+  Classifier model(config, 0, device);
+  load_into(model);
+  return model;
+}
+
+std::unique_ptr<Model> SavedModel::any_model(Device device) const {
+  if (state().settings.has_images()) return std::make_unique<Classifier>(classifier(device));
+  return std::make_unique<Transformer>(model(device));
+}
+
+void SavedModel::load_into(const Model& model) const {
   const std::string path = file_.path().string();
+  const std::string wanted = std::visit([](const auto& config) { return describe(config); }, model.sizes());
   std::set<std::string> loaded;
   for (const Parameter& parameter : model.parameters().all()) {
     const safetensors::Entry* entry = file_.find(parameter.name);
     require(entry != nullptr, "{} lacks the weight {}", path, parameter.name);
-    require(entry->shape == parameter.value.shape(),
-            "{}: {} is {}, but a model of width {} with {} symbols needs {}", path, parameter.name,
-            entry->shape, model.config().width, model.config().vocabulary, parameter.value.shape());
+    require(entry->shape == parameter.value.shape(), "{}: {} is {}, but {} needs {}", path, parameter.name,
+            entry->shape, wanted, parameter.value.shape());
     const Tensor saved = file_.tensor(*entry);
     require(is_finite(saved), "{}: {} is not finite", path, parameter.name);
     parameter.value.copy_from(saved);

@@ -1,29 +1,34 @@
 #pragma once
 
 #include "core/safetensors.hpp"
+#include "lab/data/image_set.hpp"
 #include "lab/run/settings.hpp"
+#include "models/classifier.hpp"
 
 namespace gyre::lab {
 
 /// What a checkpoint holds besides tensors.
 struct RunState {
-  /// With the size of the vocabulary filled in.
   RunSettings settings;
-  Vocabulary vocabulary;
+  Vocabulary vocabulary{Tokenizer::chars, {}};
   std::string data_fingerprint;
   Index step = 0;
   /// Of the training losses since the last evaluation.
   double loss_sum = 0;
+  ImageFormat images;
+
+  /// Gives the settings the sizes that the data decides.
+  void size_the_model();
 };
 
 /// Atomically. If a weight is not finite, throws Diverged and leaves the file as it was.
-void save_checkpoint(const Path& path, const RunState& state, const Transformer& model,
+void save_checkpoint(const Path& path, const RunState& state, const Model& model,
                      const optim::Optimizer& optimizer);
 
 /// Throws Diverged with the step and the first weight that is not finite.
-void require_finite_weights(const Transformer& model, Index step);
+void require_finite_weights(const Model& model, Index step);
 
-/// A safetensors file of a transformer's weights, which may be a checkpoint.
+/// A safetensors file of a model's weights, which may be a checkpoint.
 class SavedModel {
  public:
   /// Takes a file, or a run's folder.
@@ -37,10 +42,12 @@ class SavedModel {
   /// shapes of its tensors.
   Given inherited_settings() const;
 
-  /// A checkpoint's own model, whichever device trained it.
+  /// A checkpoint's own model, whichever device trained it. The first two refuse the other kind.
   Transformer model(Device device = Device::cpu) const;
+  Classifier classifier(Device device = Device::cpu) const;
+  std::unique_ptr<Model> any_model(Device device = Device::cpu) const;
   /// Refuses a missing, surplus, misshapen or non-finite weight, naming it.
-  void load_into(const Transformer& model) const;
+  void load_into(const Model& model) const;
   void load_into(optim::Optimizer& optimizer) const;
 
  private:

@@ -3,33 +3,44 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "lab/run/evaluation.hpp"
 #include "optim/diagnostics.hpp"
 #include "optim/logit_bound.hpp"
 
 namespace gyre::lab {
+namespace {
 
-Metrics diagnose(const Transformer& model, const Split& validation, DType precision) {
-  const Score text = score(model, validation.tokens, model.config().context, precision);
+/// The loss and the spectra, followed by what this kind of model adds.
+Metrics metrics_of(const Model& model, const Score& score, const NamedNumbers& own) {
   const optim::SpectralSummary spectra = optim::summarize(optim::hidden_spectra(model.parameters().all()));
-  double attention_bound = 0;
-  for (const std::vector<double>& heads : attention_logit_bounds(model)) {
-    attention_bound = std::max(attention_bound, std::ranges::max(heads));
-  }
   Metrics metrics{{
-      {"val_nll", text.nll},
+      {"val_nll", score.nll},
       {"spectral_max", spectra.spectral_max},
       {"spectral_min", spectra.spectral_min},
       {"stable_rank", spectra.stable_rank},
       {"effective_rank", spectra.effective_rank},
       {"orthonormality_error", spectra.orthonormality_error},
-      {"attn_logit_max", text.attention_logit_max},
-      {"attn_logit_bound", attention_bound},
-      {"attn_entropy", text.attention_entropy},
-      {"output_logit_max", text.output_logit_max},
-      {"output_logit_rms", text.output_logit_rms},
-      {"output_logit_bound", output_logit_bound(model)},
   }};
+  metrics.values.insert(metrics.values.end(), own.begin(), own.end());
+  return metrics;
+}
+
+}  // namespace
+
+Metrics diagnose(const Transformer& model, const Split& validation, DType precision) {
+  const Score text = score(model, validation.tokens, model.config().context, precision);
+  double attention_bound = 0;
+  for (const std::vector<double>& heads : attention_logit_bounds(model)) {
+    attention_bound = std::max(attention_bound, std::ranges::max(heads));
+  }
+  Metrics metrics = metrics_of(model, text,
+                               {
+                                   {"attn_logit_max", text.attention_logit_max},
+                                   {"attn_logit_bound", attention_bound},
+                                   {"attn_entropy", text.attention_entropy},
+                                   {"output_logit_max", text.output_logit_max},
+                                   {"output_logit_rms", text.output_logit_rms},
+                                   {"output_logit_bound", output_logit_bound(model)},
+                               });
   if (!text.expert_loads.empty()) {
     metrics.values.emplace_back("expert_load_max", std::ranges::max(text.expert_loads));
     metrics.values.emplace_back("expert_load_min", std::ranges::min(text.expert_loads));
@@ -38,6 +49,15 @@ Metrics diagnose(const Transformer& model, const Split& validation, DType precis
     metrics.values.emplace_back("probe_accuracy", probe_accuracy(model, validation, precision));
   }
   return metrics;
+}
+
+Metrics diagnose(const Classifier& model, const Images& validation, const ImageFormat& format,
+                 DType precision) {
+  const Score images = score(model, validation, format, precision);
+  return metrics_of(model, images,
+                    {{"val_accuracy", images.accuracy},
+                     {"output_logit_max", images.output_logit_max},
+                     {"output_logit_rms", images.output_logit_rms}});
 }
 
 void require_logits_within_bounds(const Metrics& metrics, DType precision) {

@@ -17,6 +17,7 @@ struct Totals {
   float attention_peak = -INFINITY, output_peak = 0;
   /// Block by block, the tokens that each expert took.
   std::vector<Index> loads;
+  Index correct = 0;
 
   Totals operator+(const Totals& other) const {
     std::vector<Index> both = other.loads;
@@ -26,7 +27,8 @@ struct Totals {
             squared_logits + other.squared_logits,
             std::max(attention_peak, other.attention_peak),
             std::max(output_peak, other.output_peak),
-            both};
+            both,
+            correct + other.correct};
   }
 };
 
@@ -89,6 +91,10 @@ Totals measure_windows(const Transformer& model, const Tensor& inputs, const Ten
   return totals;
 }
 
+Index first_choice(const Tensor& logits) {
+  return std::ranges::max_element(logits.span()) - logits.span().begin();
+}
+
 optim::NormedProjection tensors_of(const Norm& norm, const Linear& layer) {
   return {norm.gain.value(), norm.shift.value(), layer.weight.value(), layer.bias.value()};
 }
@@ -128,6 +134,26 @@ Score score(const Transformer& model, const Tokens& tokens, Index context, DType
           .expert_loads = loads};
 }
 
+Score score(const Classifier& model, const Images& images, const ImageFormat& format, DType precision) {
+  const Index count = images.size();
+  std::vector<Index> all(count);
+  std::iota(all.begin(), all.end(), 0);
+  const auto totals = sum_over_shards<Totals>(model, all, 1, precision, [&](Index, auto part) {
+    const Batch batch = format.batch(images, part);
+    const Tensor logits = model.logits(batch.inputs, {.precision = precision}).value().to(Device::cpu);
+    Totals shard = totals_on_host(logits, {});
+    shard.loss = cross_entropy(Var(logits), batch.targets, {.divisor = 1}).value().item();
+    for (Index i = 0; i < std::ssize(part); ++i)
+      shard.correct += first_choice(logits[i]) == images.labels[part[i]];
+    return shard;
+  });
+  return {.tokens = count,
+          .nll = totals.loss / count,
+          .accuracy = 1.0 * totals.correct / count,
+          .output_logit_max = totals.output_peak,
+          .output_logit_rms = std::sqrt(totals.squared_logits / count / format.classes)};
+}
+
 double probe_accuracy(const Transformer& model, const Split& split, DType precision) {
   const Index context = model.config().context;
   std::vector<Index> starts = split.answers;
@@ -139,8 +165,7 @@ double probe_accuracy(const Transformer& model, const Split& split, DType precis
     Index hits = 0;
     for (Index i = 0; i < std::ssize(part); ++i) {
       const Index position = split.answers[first + i] - 1 - part[i];
-      const std::span<float> choices = logits[i][position].span();
-      hits += std::ranges::max_element(choices) - choices.begin() == targets[i].span<std::int32_t>()[position];
+      hits += first_choice(logits[i][position]) == targets[i].span<std::int32_t>()[position];
     }
     return hits;
   });

@@ -1,14 +1,18 @@
 #pragma once
 
-#include "lab/data/dataset.hpp"
+#include "lab/data/image_set.hpp"
+#include "models/classifier.hpp"
 
 namespace gyre::lab {
 
-/// What a model makes of a text's whole, non-overlapping windows.
+/// What a model makes of a text's whole, non-overlapping windows, or of images, each of which counts as a
+/// token.
 struct Score {
   Index tokens = 0;
   /// Per token, in nats, as is the entropy.
   double nll = 0;
+  /// Of a classifier: the share of the images whose label is its first choice.
+  double accuracy = 0;
   double attention_entropy = 0;
   /// The largest visible one.
   double attention_logit_max = 0;
@@ -19,8 +23,9 @@ struct Score {
   std::vector<double> expert_loads;
 };
 
-/// Has the same bits on any number of threads.
+/// Both have the same bits on any number of threads.
 Score score(const Transformer& model, const Tokens& tokens, Index context, DType precision);
+Score score(const Classifier& model, const Images& images, const ImageFormat& format, DType precision);
 
 /// The share of a split's answer letters that are the model's first choice, given the context before each.
 double probe_accuracy(const Transformer& model, const Split& split, DType precision);

@@ -9,19 +9,32 @@
 namespace gyre::lab {
 namespace {
 
+void validate_model(RunSettings settings) {
+  const std::string& source = settings.data.source;
+  require(!settings.has_images() || (source != "copy" && source != "tinyshakespeare"),
+          "model mlp classifies images, and {} is a text; give --data fashion-mnist, or CIFAR-10 or IDX files",
+          source);
+  settings.model.vocabulary = settings.classifier.features = settings.classifier.classes = 1;
+  std::visit([](const auto& config) { config.validate(); }, settings.sizes());
+  require(!settings.model.tie_head || !settings.optimizer.frame_head,
+          "frame-head needs a head of its own: a tied one is the embedding table, which goes to Adam");
+  require(settings.optimizer.qk_clip == 0 || !settings.has_images(),
+          "QK-Clip limits attention logits, and model mlp has no attention");
+  require(settings.optimizer.qk_clip == 0 || !settings.model.qk_norm,
+          "QK-Clip rescales queries and keys, which qk-norm would undo; choose one of them");
+}
+
 void validate(const RunSettings& settings) {
   const DataSettings& data = settings.data;
-  require(!data.source.empty(), "there is nothing to learn: give --data a text file, copy or tinyshakespeare");
+  require(
+      !data.source.empty(),
+      "there is nothing to learn: give --data a text file, copy or tinyshakespeare, or images for --model mlp");
   require(data.alphabet == Alphabet::full || (data.tokenizer == Tokenizer::chars && !data.is_copy_task()),
           "alphabet basic needs the chars tokenizer, and data other than copy");
   require(data.copy.answer_weight > 0 && data.copy.answer_weight <= 1e6,
           "copy-weight must be above 0 and at most a million, got {}", data.copy.answer_weight);
-  TransformerConfig model = settings.model;
-  model.vocabulary = 1;
-  model.validate();
+  validate_model(settings);
   settings.optimizer.validate();
-  require(!model.tie_head || !settings.optimizer.frame_head,
-          "frame-head needs a head of its own: a tied one is the embedding table, which goes to Adam");
   require(settings.clip >= 0, "clip must be at least 0, got {}", settings.clip);
   require(settings.accumulate <= settings.batch, "accumulate must be at most the batch of {}, got {}",
           settings.batch, settings.accumulate);
@@ -46,6 +59,9 @@ RunSettings parse_settings(Given given) {
     if (given.contains(setting.name)) setting.parse(given.at(setting.name));
   }
   if (settings.data.is_copy_task() && !given.contains("context")) settings.model.context = CopyTask::context;
+  if (settings.has_images() && !given.contains("layers")) settings.model.layers = settings.classifier.layers;
+  settings.classifier.layers = settings.model.layers;
+  settings.classifier.width = settings.model.width;
   settings.optimizer.width = settings.model.width;
   settings.optimizer.run_steps = settings.schedule.steps;
   settings.optimizer.seed = settings.seed;

@@ -12,10 +12,15 @@
 
 namespace gyre::lab {
 
-/// Everything about a training run. The model's vocabulary is left to the data.
+enum class Architecture : std::uint8_t { transformer, mlp };
+
+/// Everything about a training run. The model's vocabulary, or its features and classes, are left to the data.
 struct RunSettings {
   DataSettings data;
+  Architecture architecture = Architecture::transformer;
   TransformerConfig model;
+  /// Its layers and width follow the model's.
+  ClassifierConfig classifier;
   optim::Settings optimizer = optim::defaults("muon");
   double clip = 0;
   optim::Schedule schedule;
@@ -33,6 +38,11 @@ struct RunSettings {
   std::string out;
   bool resume = false;
   bool json = false;
+
+  bool has_images() const { return architecture == Architecture::mlp; }
+  ModelConfig sizes() const { return has_images() ? ModelConfig(classifier) : ModelConfig(model); }
+  /// The targets in each of a batch's sequences.
+  Index positions() const { return has_images() ? 1 : model.context; }
 };
 
 /// One row of the table from which flags, configuration keys, config.toml and the resume check all follow.

@@ -99,14 +99,23 @@ Setting derived_size(const char* name, Index& field, const std::function<Index()
   return setting;
 }
 
-std::vector<Setting> data_settings(DataSettings& data) {
-  const bool is_copy = data.is_copy_task(), is_decoded = !is_copy && data.tokenizer == Tokenizer::chars;
+Setting for_text(const RunSettings& run, Setting setting) {
+  return std::move(setting).only_with(!run.has_images(), "--model transformer");
+}
+
+std::vector<Setting> data_settings(RunSettings& run) {
+  DataSettings& data = run.data;
+  const bool is_copy = data.is_copy_task(),
+             is_decoded = !is_copy && !run.has_images() && data.tokenizer == Tokenizer::chars;
   return {
-      text("data", data.source, "FILE|copy|tinyshakespeare", "the text to learn"),
-      text("val-data", data.validation_source, "FILE", "the validation text, instead of the data's last tenth")
+      text("data", data.source, "FILE|DIR|copy|tinyshakespeare|fashion-mnist",
+           "the text or the images to learn"),
+      text("val-data", data.validation_source, "FILE",
+           "for validation, instead of the data's last tenth or its test images")
           .only_with(!is_copy, "data other than copy"),
-      choice("tokenizer", data.tokenizer, "chars|bytes", "what a token is"),
-      choice("alphabet", data.alphabet, "full|basic", "basic keeps a-z and some punctuation, in lower case"),
+      for_text(run, choice("tokenizer", data.tokenizer, "chars|bytes", "what a token is")),
+      for_text(run, choice("alphabet", data.alphabet, "full|basic",
+                           "basic keeps a-z and some punctuation, in lower case")),
       text("encoding", data.encoding, "NAME", "of texts with no byte order mark")
           .only_with(is_decoded, "a text file and the chars tokenizer"),
       integer("copy-lines", data.copy.lines, 1, 1'000'000, "lines of the copy task")
@@ -129,21 +138,28 @@ std::vector<Setting> model_settings(RunSettings& run) {
     return std::move(setting).only_with(model.experts > 1, "--experts above 1");
   };
   return {
-      size("layers", model.layers, "transformer blocks"),
-      size("heads", model.heads, "attention heads in a block"),
-      size("width", model.width, "of the residual stream"),
-      size("context", model.context, "tokens in a window; 96 for the copy task"),
-      choice("positions", model.positions, "rope|learned", "how the model tells positions apart"),
-      number("dropout", model.dropout, "on the embeddings and each residual branch"),
-      choice("attention", model.attention, "mha|mla", "multi-head attention, or its latent form"),
+      choice("model", run.architecture, "transformer|mlp", "a language model, or a classifier of images"),
+      size("layers", model.layers, "transformer blocks; or the MLP's linear layers, which are 6 unless given"),
+      for_text(run, size("heads", model.heads, "attention heads in a block")),
+      size("width", model.width, "of the residual stream, or of the MLP"),
+      derived_size(
+          "bottleneck", run.classifier.bottleneck, [&run] { return run.classifier.bottleneck_width(); },
+          "the MLP's width in the middle; width/4 unless given")
+          .only_with(run.has_images(), "--model mlp"),
+      for_text(run, size("context", model.context, "tokens in a window; 96 for the copy task")),
+      for_text(run,
+               choice("positions", model.positions, "rope|learned", "how the model tells positions apart")),
+      for_text(run, number("dropout", model.dropout, "on the embeddings and each residual branch")),
+      for_text(run,
+               choice("attention", model.attention, "mha|mla", "multi-head attention, or its latent form")),
       latent("query-rank", &LatentSizes::query_rank, "of MLA's latent query; width/2 unless given"),
       latent("kv-rank", &LatentSizes::key_value_rank, "of MLA's latent key and value; width/4 unless given"),
       latent("rotary-size", &LatentSizes::rotary, "what MLA adds to a head for RoPE; half a head unless given"),
-      truth("qk-norm", model.qk_norm, "normalise each head's queries and keys"),
-      size("experts", model.experts, "more than one makes each MLP a mixture"),
+      for_text(run, truth("qk-norm", model.qk_norm, "normalise each head's queries and keys")),
+      for_text(run, size("experts", model.experts, "more than one makes each MLP a mixture")),
       mixture(size("active-experts", model.active_experts, "how many of them a token goes to")),
       mixture(number("balance", model.balance, "weight of the term that evens out their loads")),
-      truth("tie-head", model.tie_head, "use the embedding table as the output head"),
+      for_text(run, truth("tie-head", model.tie_head, "use the embedding table as the output head")),
       text("init", run.init, "FILE|MODEL", "start from these weights"),
       truth("project", run.project, "let a bounded optimizer alter the weights of --init"),
   };
@@ -265,7 +281,7 @@ std::vector<Setting> settings_table(RunSettings& settings) {
   const auto add = [&](const char* group, const std::vector<Setting>& rows) {
     for (const Setting& row : rows) table.emplace_back(row).group = group;
   };
-  add("Data", data_settings(settings.data));
+  add("Data", data_settings(settings));
   add("Model", model_settings(settings));
   add("Optimizer", optimizer_settings(settings));
   add("Training", training_settings(settings));

@@ -41,10 +41,13 @@ class DeferredStop {
 };
 
 std::string summary_line(const Metrics& metrics) {
-  std::string line =
-      fmt::format("step {:>5}  val {:.4f}  train {:.4f}  logit {:.3g} (bound {:.4g})  norm {:.3g}",
-                  metrics["step"], metrics["val_nll"], metrics["train_nll"], metrics["attn_logit_max"],
-                  metrics["attn_logit_bound"], metrics["spectral_max"]);
+  const double accuracy = metrics["val_accuracy"];
+  const std::string own =
+      std::isnan(accuracy)
+          ? fmt::format("logit {:.3g} (bound {:.4g})", metrics["attn_logit_max"], metrics["attn_logit_bound"])
+          : fmt::format("accuracy {:.4f}", accuracy);
+  std::string line = fmt::format("step {:>5}  val {:.4f}  train {:.4f}  {}  norm {:.3g}", metrics["step"],
+                                 metrics["val_nll"], metrics["train_nll"], own, metrics["spectral_max"]);
   if (const double probe = metrics["probe_accuracy"]; !std::isnan(probe))
     line += fmt::format("  probe {:.2f}", probe);
   return line;
@@ -53,12 +56,10 @@ std::string summary_line(const Metrics& metrics) {
 void announce(const Trainer& trainer, const RunFolder& folder) {
   const RunSettings& settings = trainer.state().settings;
   tell(fmt::format("{}: {}, {} parameters, {} on {}, {} thread{}", folder.path().string(),
-                   settings.optimizer.optimizer, format_count(std::llround(settings.model.parameter_count())),
+                   settings.optimizer.optimizer, format_count(std::llround(parameter_count(settings.sizes()))),
                    name_of(settings.precision), kernels::on(settings.device).name, thread_count(),
                    thread_count() == 1 ? "" : "s"));
-  tell(fmt::format("{} training tokens, {} validation tokens, {} symbols",
-                   format_count(trainer.data().training().tokens.size()),
-                   format_count(trainer.data().validation().tokens.size()), settings.model.vocabulary));
+  tell(trainer.task().summary());
 }
 
 /// Takes the remaining steps, and returns the seconds that they took.
@@ -66,7 +67,8 @@ double take_steps(Trainer& trainer, const RunFolder& folder) {
   const RunState& state = trainer.state();
   const RunSettings& settings = state.settings;
   const DeferredStop deferred;
-  Progress progress(state.step, settings.schedule.steps, settings.batch * settings.model.context);
+  Progress progress(state.step, settings.schedule.steps, settings.batch * settings.positions(),
+                    settings.has_images() ? "images" : "tokens");
   const auto evaluate_and_save = [&] {
     const Metrics metrics = trainer.evaluate();
     append_metrics(folder / metrics_name, metrics);

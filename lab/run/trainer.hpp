@@ -1,7 +1,6 @@
 #pragma once
 
-#include "lab/run/checkpoint.hpp"
-#include "lab/run/metrics.hpp"
+#include "lab/run/task.hpp"
 #include "optim/update_diagnostics.hpp"
 
 namespace gyre::lab {
@@ -16,7 +15,7 @@ class Trainer {
   static Trainer resume(const RunSettings& settings, const SavedModel& checkpoint);
 
   const RunState& state() const { return state_; }
-  const Dataset& data() const { return data_; }
+  const Task& task() const { return *task_; }
 
   /// Takes that many steps, and returns the loss before the last.
   double step(Index count = 1);
@@ -24,18 +23,18 @@ class Trainer {
   Index steps_at_once() const;
   /// Ends a stretch of steps with its line of metrics. Throws Diverged if the model is no longer finite.
   Metrics evaluate();
-  void save(const Path& path) const { save_checkpoint(path, state_, model_, optimizer_); }
+  void save(const Path& path) const { save_checkpoint(path, state_, model(), optimizer_); }
 
  private:
-  Trainer(RunState state, const Corpus& corpus);
+  Trainer(RunState state, Encoding encoding);
 
-  Batch batch(Index step) const { return data_.batch(state_.settings.seed, step, state_.settings.batch); }
+  const Model& model() const { return task_->model(); }
+  Batch batch(Index step) const { return task_->batch(state_.settings.seed, step, state_.settings.batch); }
   StepOptions step_options(Index step) const;
   double take_steps(Index count);
 
   RunState state_;
-  Dataset data_;
-  Transformer model_;
+  std::unique_ptr<Task> task_;
   optim::Optimizer optimizer_;
   /// Of the last step that an evaluation follows.
   optim::UpdateSummary update_;

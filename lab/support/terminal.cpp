@@ -53,8 +53,12 @@ std::string format_table(const Table& table) {
 
 void tell(std::string_view line) { show(fmt::format("{}\n", line)); }
 
-Progress::Progress(Index first, Index last, Index tokens_per_step)
-    : first_(first), last_(last), tokens_per_step_(tokens_per_step), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(Index first, Index last, Index items_per_step, const char* items)
+    : first_(first),
+      last_(last),
+      items_per_step_(items_per_step),
+      items_(items),
+      on_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 Progress::~Progress() { erase_bar(); }
 
@@ -64,8 +68,8 @@ void Progress::advance(Index step, double loss) {
   shown_at_ = now;
   share_done_ = static_cast<double>(step) / last_;
   const double step_seconds = now / (step - first_);
-  status_ = fmt::format("{:>{}}/{}  loss {:.3f}  {} tokens/s  {} left", step, fmt::formatted_size("{}", last_),
-                        last_, loss, format_count(std::llround(tokens_per_step_ / step_seconds)),
+  status_ = fmt::format("{:>{}}/{}  loss {:.3f}  {} {}/s  {} left", step, fmt::formatted_size("{}", last_),
+                        last_, loss, format_count(std::llround(items_per_step_ / step_seconds)), items_,
                         format_duration(step_seconds * (last_ - step)));
   if (on_terminal_) return draw_bar();
   tell("step " + status_);

@@ -29,7 +29,7 @@ void tell(std::string_view line);
 class Progress {
  public:
   /// The work goes from step `first` to step `last`.
-  Progress(Index first, Index last, Index tokens_per_step);
+  Progress(Index first, Index last, Index items_per_step, const char* items = "tokens");
   ~Progress();
 
   void advance(Index step, double loss);
@@ -42,7 +42,8 @@ class Progress {
   void erase_bar() const;
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  Index first_, last_, tokens_per_step_;
+  Index first_, last_, items_per_step_;
+  const char* items_;
   bool on_terminal_;
   double shown_at_ = 0;
   double share_done_ = 0;

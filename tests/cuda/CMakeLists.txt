@@ -25,6 +25,7 @@ add_library(gyre_cuda_tests OBJECT gpu.cpp
             kernels_test.cpp
             polar_test.cpp
             queue_test.cpp
+            models_test.cpp
             training_test.cpp
 )
 target_link_libraries(gyre_cuda_tests PUBLIC gyre_lab GTest::gmock)

@@ -8,7 +8,7 @@
 #include "lab/run/trainer.hpp"
 #include "lab/support/process.hpp"
 #include "optim/svd.hpp"
-#include "tests/lab/workspace.hpp"
+#include "tests/lab/program.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -27,34 +27,6 @@ class CommandLine : public test::Workspace {
     write_file("text", test::sample_text());
   }
 };
-
-/// Through a shell, which splits the arguments and first runs `setup`.
-std::vector<std::string> command(const std::string& arguments, const std::string& setup = ":") {
-  return {"sh", "-c", fmt::format("{} && exec \"$0\" {}", setup, arguments), GYRE_PROGRAM};
-}
-
-ProgramResult run_gyre(const std::string& arguments, const std::string& setup = ":") {
-  return Program(command(arguments, setup)).wait();
-}
-
-/// The standard output of a command that must succeed.
-std::string output_of(const std::string& arguments, const std::string& setup = ":") {
-  const ProgramResult result = run_gyre(arguments, setup);
-  EXPECT_EQ(result.status, 0) << arguments << "\n" << result.errors;
-  return result.output;
-}
-
-Metrics json_of(const std::string& arguments) {
-  return {parse_json_numbers(output_of(arguments + " --json")).value()};
-}
-
-void expect_refusal(const std::string& arguments, const char* words, const std::string& setup = ":") {
-  const ProgramResult result = run_gyre(arguments, setup);
-  EXPECT_EQ(result.status, 2) << arguments;
-  EXPECT_EQ(result.output, "") << arguments;
-  EXPECT_EQ(std::ranges::count(result.errors, '\n'), 1) << result.errors;
-  EXPECT_THAT(result.errors, HasSubstr(words)) << arguments;
-}
 
 void await_lines(const Path& path, Index lines) {
   for (int tries = 0; !exists(path) || std::ranges::count(read_file(path), '\n') < lines; ++tries) {

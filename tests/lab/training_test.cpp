@@ -168,7 +168,7 @@ TEST_F(Training, AVersionOneRunOpensAndResumes) {
   EXPECT_EQ(saved.state().step, 4);
   const RunSettings& settings = saved.state().settings;
   const Trainer trainer = Trainer::resume(settings, saved);
-  EXPECT_NEAR(score(saved.model(), trainer.data().validation().tokens, settings.model.context, DType::f32).nll,
+  EXPECT_NEAR(trainer.task().diagnose(DType::f32)["val_nll"],
               read_metrics("run/metrics.jsonl").back()["val_nll"], 1e-5);
 
   const Metrics resumed = train({{"out", "run"}, {"resume", "true"}}).history.back();
@@ -202,7 +202,7 @@ TEST_F(Training, TheDefaultStepIsMuons) {
   train(small("after", {{"steps", "1"}}));
   const SavedModel saved("before");
   const Transformer model = saved.model();
-  compute_gradients(model, Trainer::resume(saved.state().settings, saved).data().batch(7, 1, 6), {});
+  compute_gradients(model, Trainer::resume(saved.state().settings, saved).task().batch(7, 1, 6), {});
   auto after = read_tensors("after/checkpoint.safetensors");
   const std::vector<optim::Quintic> steps(5, {3.4445, -4.7750, 2.0315});
   int checked = 0;

@@ -1,0 +1,133 @@
+#include "lab/run/task.hpp"
+
+#include "core/error.hpp"
+#include "lab/run/diagnostics.hpp"
+#include "lab/support/machine.hpp"
+#include "lab/support/terminal.hpp"
+#include "lab/tools/parity.hpp"
+
+namespace gyre::lab {
+namespace {
+
+/// The numbers that the optimizer keeps for each hidden weight, counted on a small matrix.
+double state_per_weight(const optim::Settings& settings) {
+  const Shape shape{64, 64};
+  const Parameter sample{"sample", Role::hidden, Tensor::zeros(shape), Tensor::zeros(shape),
+                         MatrixView::plain(shape)};
+  double numbers = 0;
+  for (const auto& entry : optim::Optimizer({sample}, optim::routes(settings)).state())
+    numbers += entry.second.size();
+  return numbers / shape.elements();
+}
+
+/// The run's device, once it is known to work and to have room.
+Device device_with_room(const RunSettings& settings, double data_bytes) {
+  constexpr double f32 = sizeof(float);
+  // A weight has its value, its gradient, the optimizer's state, a packed copy for each pass, and a copy to
+  // measure a step from.
+  const double per_weight = f32 * (3 + state_per_weight(settings.optimizer)) + 2 * size_of(settings.precision);
+  const Workload work{settings.sizes(), settings.device,      settings.precision, Passes::forward_and_backward,
+                      settings.batch,   settings.positions(), settings.accumulate};
+  const double parameters = parameter_count(work.model);
+  const double batch = f32 * settings.batch * (3.0 * work.positions + settings.classifier.features);
+  require_memory(per_weight * parameters + work.activation_bytes() + batch +
+                     (settings.device == Device::cpu ? data_bytes : 0),
+                 fmt::format("training {:.3g} parameters on batches of {} {}", parameters, settings.batch,
+                             settings.has_images() ? "images" : fmt::format("x {} tokens", work.positions)),
+                 settings.device);
+  return verified(settings.device);
+}
+
+void adopt_fingerprint(RunState& state, const std::string& fingerprint) {
+  const DataSettings& data = state.settings.data;
+  require(state.data_fingerprint.empty() || fingerprint == state.data_fingerprint,
+          "cannot resume: the data in {}{} is not the saved run's", data.source,
+          data.validation_source.empty() ? "" : " or " + data.validation_source);
+  state.data_fingerprint = fingerprint;
+}
+
+class TextTask final : public Task {
+ public:
+  TextTask(const RunSettings& settings, Dataset data)
+      : data_(std::move(data)),
+        model_(settings.model, settings.seed,
+               device_with_room(settings, data_.training().tokens.size() + data_.validation().tokens.size())) {
+    // A GPU's kernels refuse some sizes, and must do so before the run has written anything.
+    if (model_.device() == Device::cuda) model_.logits(Tensor::of_ids({1, 1}, {0}));
+  }
+
+  const Model& model() const override { return model_; }
+  Batch batch(std::uint64_t seed, Index step, Index size) const override {
+    return data_.batch(seed, step, size);
+  }
+  Metrics diagnose(DType precision) const override {
+    return lab::diagnose(model_, data_.validation(), precision);
+  }
+  std::string summary() const override {
+    return fmt::format("{} training tokens, {} validation tokens, {} symbols",
+                       format_count(data_.training().tokens.size()),
+                       format_count(data_.validation().tokens.size()), model_.config().vocabulary);
+  }
+
+ private:
+  Dataset data_;
+  Transformer model_;
+};
+
+class ImageTask final : public Task {
+ public:
+  ImageTask(const RunSettings& settings, ImageSet data, const ImageFormat& format)
+      : data_(std::move(data)),
+        format_(format),
+        model_(settings.classifier, settings.seed,
+               device_with_room(settings, data_.training().pixels.size() + data_.validation().pixels.size())) {}
+
+  const Model& model() const override { return model_; }
+  Batch batch(std::uint64_t seed, Index step, Index size) const override {
+    return format_.batch(data_.training(), data_.draw(seed, step, size));
+  }
+  Metrics diagnose(DType precision) const override {
+    return lab::diagnose(model_, data_.validation(), format_, precision);
+  }
+  std::string summary() const override {
+    return fmt::format("{} training images, {} validation images, {} values each, {} classes",
+                       format_count(data_.training().size()), format_count(data_.validation().size()),
+                       format_count(format_.features), format_.classes);
+  }
+
+ private:
+  ImageSet data_;
+  ImageFormat format_;
+  Classifier model_;
+};
+
+std::unique_ptr<Task> text_task(RunState& state, Encoding encoding) {
+  const RunSettings& settings = state.settings;
+  const Corpus corpus(settings.data);
+  adopt_fingerprint(state, corpus.fingerprint());
+  if (encoding == Encoding::fit)
+    state.vocabulary = Vocabulary(settings.data.tokenizer, {corpus.text, corpus.validation_text});
+  state.size_the_model();
+  return std::make_unique<TextTask>(settings,
+                                    Dataset(corpus, state.vocabulary, settings.data, settings.model.context));
+}
+
+std::unique_ptr<Task> image_task(RunState& state, Encoding encoding) {
+  const DataSettings& data = state.settings.data;
+  ImageSet images(data);
+  adopt_fingerprint(state, images.fingerprint());
+  if (encoding == Encoding::fit) state.images = images.fit_format();
+  state.images.require_fit(images.training(), data.source);
+  state.images.require_fit(images.validation(),
+                           data.validation_source.empty() ? data.source : data.validation_source);
+  state.size_the_model();
+  return std::make_unique<ImageTask>(state.settings, std::move(images), state.images);
+}
+
+}  // namespace
+
+std::unique_ptr<Task> make_task(RunState& state, Encoding encoding) {
+  return (state.settings.has_images() ? image_task : text_task)(state, encoding);
+}
+
+}  // namespace gyre::lab

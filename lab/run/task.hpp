@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "lab/run/checkpoint.hpp"
+#include "lab/run/metrics.hpp"
+
+namespace gyre::lab {
+
+/// What a run learns: a text with a transformer, or images with a classifier.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  virtual const Model& model() const = 0;
+  /// A pure function of the seed and the step.
+  virtual Batch batch(std::uint64_t seed, Index step, Index size) const = 0;
+  virtual Metrics diagnose(DType precision) const = 0;
+  /// A line about the data.
+  virtual std::string summary() const = 0;
+};
+
+/// Whether the vocabulary, or the images' format, is the state's own or is to be fitted to the data.
+enum class Encoding : std::uint8_t { keep, fit };
+
+/// Reads the data, completes the state from it, and makes a model with random weights. Refuses data that does
+/// not match the state's fingerprint, if it has one, and a run that would not fit in memory.
+std::unique_ptr<Task> make_task(RunState& state, Encoding encoding);
+
+}  // namespace gyre::lab
