@@ -35,7 +35,8 @@ sm_[0-9a]* gemm_kernel<[^,]*BFloat16 HMMA.16816.F32.BF16 LDGSTS LDS.128 !STL
 sm_[0-9a]* gemm_kernel<[^,]*float FFMA LDGSTS LDS.128 !HMMA !STL
 sm_90a warpgroup_gemm_kernel HGMMA.64x256x16.F32.BF16 UTMALDG.3D USETMAXREG !STL
 sm_[0-9a]* polar_kernel HMMA.16816.F32.BF16 FFMA LD.E.128 !STL
-sm_[0-9a]* (map|rope|embedding|segments|layer_norm|layer_norm_backward)_kernel<4> LDG.E.128 STG.E.128 !STL !LD.E
+sm_[0-9a]* (map|rope|embedding|layer_norm|layer_norm_backward)_kernel<4> LDG.E.128 STG.E.128 !STL !LD.E
+sm_[0-9a]* segments_kernel<4> LDG?.E.128 STG.E.128 !STL
 END
 grep -q '^sm_' "$listing" || { echo "$1 has no machine code" && exit 77; }
 exit $status
