@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "models/transformer.hpp"
+#include "lab/learner.hpp"
 #include "tests/autograd/fixtures.hpp"
 
 namespace gyre::test {
@@ -32,6 +32,10 @@ inline Tensor random_tokens(Index sequences, Index positions, std::uint64_t seed
   std::vector<std::int32_t> ids(sequences * positions);
   for (Index i = 0; i < std::ssize(ids); ++i) ids[i] = Random(seed).below(odd_config().vocabulary, i);
   return Tensor::of_ids({sequences, positions}, ids);
+}
+
+inline lab::Batch batch_of(Index sequences) {
+  return {random_tokens(sequences, 7), random_tokens(sequences, 7, 1)};
 }
 
 inline const Parameter& named(const Model& model, const std::string& name) {

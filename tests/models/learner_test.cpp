@@ -9,8 +9,6 @@ namespace {
 using lab::Batch;
 using lab::Sharding;
 
-Batch batch_of(Index sequences) { return {random_tokens(sequences, 7), random_tokens(sequences, 7, 1)}; }
-
 /// The gradients, then the loss.
 Tensors outcome(const Transformer& model, double loss) {
   Tensors all = copy_gradients(model.parameters().leaves());

@@ -14,7 +14,6 @@ namespace {
 
 using testing::ElementsAre;
 
-lab::Batch batch_of(Index sequences) { return {random_tokens(sequences, 7), random_tokens(sequences, 7, 1)}; }
 Var stream() { return Var(Random(4).normal({2, 7, 18})); }
 Var times(const Var& x, const Var& weight) { return matmul(x, transpose(weight)); }
 
