@@ -63,8 +63,10 @@ Properties describe_gpu() {
     unavailable("the {} cannot run this build's kernels ({}); build with -DCMAKE_CUDA_ARCHITECTURES={}{}",
                 card.name, cudaGetErrorString(status), capability, capability == 90 ? "a" : "");
   }
-  // Code that was compiled for an older card lacks the newer one's instructions.
-  return {card.name, std::min(capability, code.ptxVersion), card.multiProcessorCount,
+  // Code that was compiled for an older card lacks the newer one's instructions. A later card never runs
+  // sm_90a's code, so it must not pass for an H100 when it runs plain sm_90's PTX.
+  const int compiled_for = capability > 90 && code.ptxVersion == 90 ? oldest_capability : code.ptxVersion;
+  return {card.name, std::min(capability, compiled_for), card.multiProcessorCount,
           static_cast<int>(card.sharedMemPerBlockOptin)};
 }
 
