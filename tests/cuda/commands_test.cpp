@@ -115,7 +115,7 @@ void run_benchmarks() {
   const auto first_case = [](const std::string& line) {
     const std::string json = printed_by("bench " + line + " --device cuda --seconds 0 --json");
     const auto start = json.find("[{") + 1;
-    const Metrics figures{parse_json_numbers(json.substr(start, json.find('}') + 1 - start)).value()};
+    Metrics figures{parse_json_numbers(json.substr(start, json.find('}') + 1 - start)).value()};
     EXPECT_GT(figures["ms"], 0) << json;
     return figures;
   };
