@@ -14,7 +14,7 @@ using kernels::Quintic;
 enum class NsSchedule : std::uint8_t {
   jordan,         ///< One steep quintic, repeated. It never converges: five steps leave σ in about [0.5, 1.2].
   polar_express,  ///< The minimax quintic for each step's interval (Amsel et al., arXiv:2505.16932).
-  anvil,          ///< Six steps that end within 4e-4 of 1.
+  anvil,          ///< Six steps that end no more than 4e-4 above 1.
   cubic,          ///< 1.5σ − 0.5σ³, repeated: slow from afar, and never above 1.
   converged,      ///< Polar Express until every σ from 1e-5·‖X‖_F up is 1, as far as f32 can tell.
 };

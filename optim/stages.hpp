@@ -98,7 +98,7 @@ Stage qk_clip(double limit);
 
 // Low rank. Each owns a sum of the gradients, and leaves β of the part that it steps along.
 
-/// Dion (arXiv:2504.05295): D ← one round of power iteration toward the sum's polar factor, at a lower rank.
+/// Dion: D ← one round of power iteration toward the sum's polar factor, at a lower rank.
 Stage dion(double beta, double fraction, Random random);
 /// Dion2: D ← Newton-Schulz of the sum's rows, laid wide, with the largest L1 norms; zero in the others.
 Stage dion2(double beta, double fraction, const std::vector<Quintic>& steps);
