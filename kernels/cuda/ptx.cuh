@@ -57,6 +57,8 @@ __device__ __forceinline__ void sync_group(int barrier, int threads) {
 /// For all threads of the cluster, from sm_90 on. What they wrote before it, anywhere, they all see after it.
 __device__ __forceinline__ void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
+  // A launch that had lost its cluster would pass the barrier block by block, and race.
+  if (__clusterSizeInBlocks() == 1) __trap();
   asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
 #else
   __trap();
