@@ -22,7 +22,7 @@ Stages lion(const Settings& s) {
 
 Stages muon(const Settings& s) {
   return {stages::momentum(s.momentum, s.nesterov), stages::orthogonalize(steps_of(s)),
-          stages::shape_scale(s.shape_scale), stages::decay(decay_of(s)), stages::descend()};
+          stages::shape_scale(s.shape_scale, s.update_rms), stages::decay(decay_of(s)), stages::descend()};
 }
 
 Stages anvil(const Settings& s) {
@@ -30,7 +30,7 @@ Stages anvil(const Settings& s) {
   decay.guide = "momentum.slow";
   return {stages::two_speed_momentum(s.run_steps),
           stages::orthogonalize(steps_of(s)),
-          stages::shape_scale(s.shape_scale),
+          stages::shape_scale(s.shape_scale, s.update_rms),
           stages::scale_step(2, "mlp.down.weight"),
           stages::decay(decay),
           stages::descend()};
@@ -39,12 +39,13 @@ Stages anvil(const Settings& s) {
 Stages dion(const Settings& s) {
   return {s.method() == Method::dion ? stages::dion(s.momentum, s.rank_fraction, Random(s.seed).fork("dion"))
                                      : stages::dion2(s.momentum, s.rank_fraction, steps_of(s)),
-          stages::shape_scale(s.shape_scale), stages::decay(decay_of(s)), stages::descend()};
+          stages::shape_scale(s.shape_scale, s.update_rms), stages::decay(decay_of(s)), stages::descend()};
 }
 
 Stages muown(const Settings& s) {
   return {stages::split_rows(), stages::momentum(s.momentum, s.nesterov), stages::orthogonalize(steps_of(s)),
-          stages::shape_scale(s.shape_scale), stages::join_rows({s.beta1, s.beta2}, s.weight_decay)};
+          stages::shape_scale(s.shape_scale, s.update_rms),
+          stages::join_rows({s.beta1, s.beta2}, s.weight_decay)};
 }
 
 Stages sso(const Settings& s) {

@@ -101,6 +101,7 @@ void validate_ranges(const Settings& s) {
   require_size("scale_lr", s.scale_lr);
   require_size("weight_decay", s.weight_decay);
   require_size("floor", s.floor);
+  require_size("update_rms", s.update_rms);
   require_size("qk_clip", s.qk_clip);
   require_fraction("momentum", s.momentum);
   require_fraction("beta1", s.beta1);

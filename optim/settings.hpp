@@ -51,6 +51,8 @@ struct Settings {
   NsSchedule ns_schedule = NsSchedule::jordan;
   int ns_steps = 5;
   ShapeScale shape_scale = ShapeScale::keller;
+  /// What Moonshot's scale aims at.
+  double update_rms = moonshot_rms;
   /// Takes a projection head by head instead of whole. Dervish always does.
   bool per_head = false;
   /// MONA's term is on if mona_beta is above 0. Alpha defaults to −1/(2(1 − beta)).

@@ -6,12 +6,12 @@
 
 namespace gyre::optim {
 
-double shape_factor(ShapeScale rule, Index rows, Index cols) {
+double shape_factor(ShapeScale rule, Index rows, Index cols, double rms) {
   const double aspect = static_cast<double>(rows) / static_cast<double>(cols);
   switch (rule) {
     case ShapeScale::mup: return std::sqrt(aspect);
     case ShapeScale::keller: return std::sqrt(std::max(1.0, aspect));
-    case ShapeScale::moonshot: return 0.2 * std::sqrt(std::max(rows, cols));
+    case ShapeScale::moonshot: return rms * std::sqrt(std::max(rows, cols));
   }
   return 1;
 }
@@ -118,9 +118,9 @@ Stage orthogonalize(const std::vector<Quintic>& steps) {
           .describe = describe};
 }
 
-Stage shape_scale(ShapeScale rule) {
+Stage shape_scale(ShapeScale rule, double rms) {
   const auto apply = [=](const Slot& slot, Update& update) {
-    update.scale *= shape_factor(rule, slot.weight.size(1), slot.weight.size(2));
+    update.scale *= shape_factor(rule, slot.weight.size(1), slot.weight.size(2), rms);
   };
   const auto describe = [=](const Slot& slot, Update& update, FusedStep&) { apply(slot, update); };
   return {.name = "shape_scale", .apply = apply, .describe = describe};

@@ -15,10 +15,13 @@ namespace gyre::optim {
 enum class ShapeScale : std::uint8_t {
   mup,       ///< √(rows/cols)
   keller,    ///< √max(1, rows/cols)
-  moonshot,  ///< 0.2·√max(rows, cols)
+  moonshot,  ///< rms·√max(rows, cols), which gives a polar factor that RMS
 };
 
-double shape_factor(ShapeScale rule, Index rows, Index cols);
+/// About that of AdamW's updates.
+inline constexpr double moonshot_rms = 0.2;
+
+double shape_factor(ShapeScale rule, Index rows, Index cols, double rms = moonshot_rms);
 
 /// Which entries of a weight decay.
 enum class DecayMode : std::uint8_t {
@@ -75,7 +78,7 @@ Stage two_speed_momentum(Index run_steps);
 /// D ← Newton-Schulz(D/‖D‖_F), matrix by matrix.
 Stage orthogonalize(const std::vector<Quintic>& steps);
 /// Multiplies the update's scale by the rule's factor.
-Stage shape_scale(ShapeScale rule);
+Stage shape_scale(ShapeScale rule, double rms = moonshot_rms);
 /// Multiplies the update's scale, for the parameters whose names end so.
 Stage scale_step(double factor, const std::string& name_ending = "");
 /// Takes a share off W's entries, or off some.

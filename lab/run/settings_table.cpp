@@ -216,6 +216,9 @@ std::vector<Setting> optimizer_settings(RunSettings& run) {
       with(Knob::shape_scale, choice("shape-scale", optimizer.shape_scale, "mup|keller|moonshot",
                                      "how a step grows with its matrix's shape")),
       with(Knob::shape_scale,
+           number("update-rms", optimizer.update_rms, "what Moonshot's scale aims at")
+               .only_with(optimizer.shape_scale == optim::ShapeScale::moonshot, "--shape-scale moonshot")),
+      with(Knob::shape_scale,
            truth("per-head", optimizer.per_head, "step each head of a projection as its own matrix")),
       with(Knob::mona, number("mona-beta", optimizer.mona_beta, "turns on MONA's term; 0.98 for mona")),
       with(Knob::mona,

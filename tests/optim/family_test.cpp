@@ -114,6 +114,12 @@ TEST(ExactPolar, GivesMoonshotsUpdateAnRmsOfAFifth) {
   }
 }
 
+TEST(ExactPolar, GivesMoonshotsUpdateAnyOtherRms) {
+  const Tensor polar = converged_polar(Random().normal({12, 50}));
+  const Tensor update = direction_after(polar, {stages::shape_scale(ShapeScale::moonshot, 0.35)});
+  EXPECT_NEAR(norm(update) / std::sqrt(update.size()), 0.35, 1e-5);
+}
+
 TEST(ExactPolar, OfATallMatrixHasUnevenRowsWhoseSquaresSumToItsColumns) {
   const Tensor rows = Tensor::empty({50, 1});
   norm(rows, converged_polar(Random().normal({50, 12})));
