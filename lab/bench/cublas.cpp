@@ -61,7 +61,7 @@ auto layout_of(const View& view) {
   cublasLtMatrixLayout_t layout = nullptr;
   GYRE_CUBLAS_CALL(cublasLtMatrixLayoutCreate, &layout, view.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F,
                    stored.rows, stored.cols, stored.leading);
-  const std::shared_ptr<cublasLtMatrixLayoutOpaque_t> owned(
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> owned(
       layout, function<decltype(cublasLtMatrixLayoutDestroy)>("cublasLtMatrixLayoutDestroy"));
   const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
     GYRE_CUBLAS_CALL(cublasLtMatrixLayoutSetAttribute, layout, attribute, &value, sizeof value);

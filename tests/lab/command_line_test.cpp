@@ -274,7 +274,7 @@ TEST_F(CommandLine, TheDemoComparesTwoRuns) {
 }
 
 TEST_F(CommandLine, FlagsCombineOptimizersAndRefuseWhatMakesNoSense) {
-  output_of(train +
+  output_of(tiny_run +
             "--optimizer normuon --weight-decay 0.2 --decay-mode random --decay-rate scheduled --qk-clip 0.001 "
             "--mona-beta 0.9 --spectral-bound hard --ns-schedule anvil --per-head --out mixed");
   EXPECT_THAT(read_file("mixed/config.toml"), HasSubstr("ns-steps = 6"));
@@ -283,10 +283,10 @@ TEST_F(CommandLine, FlagsCombineOptimizersAndRefuseWhatMakesNoSense) {
   EXPECT_GT(last["update_angle"], 0);
   EXPECT_LT(last["attn_logit_max"], 0.002);
 
-  expect_refusal(train + "--decay-mode cautious", "a --weight-decay above 0");
-  expect_refusal(train + "--optimizer dervish --qk-clip 5", "--optimizer adamw|");
-  expect_refusal(train + "--optimizer softcap --neurons rows", "spectral norm");
-  expect_refusal(train + "--optimizer anvil --ns-steps 5", "must be 6");
+  expect_refusal(tiny_run + "--decay-mode cautious", "a --weight-decay above 0");
+  expect_refusal(tiny_run + "--optimizer dervish --qk-clip 5", "--optimizer adamw|");
+  expect_refusal(tiny_run + "--optimizer softcap --neurons rows", "spectral norm");
+  expect_refusal(tiny_run + "--optimizer anvil --ns-steps 5", "must be 6");
 }
 
 }  // namespace
