@@ -11,7 +11,15 @@ namespace {
 /// target = x/‖x‖. The factor may be past f32's range, but its square root is not.
 void normalize(const View& target, const View& x) {
   const float* source = x.at<float>(0, 0);
-  const double squares = sum_of_squares(source, x.size());
+  // Chunks are fixed, so that threads cannot change the order of the sum.
+  constexpr Index chunk = 2 * streaming_grain;
+  const Index chunks = ceil_div(x.size(), chunk);
+  const Block parts(chunks * sizeof(double));
+  parallel_for(chunks, [&](Index i) {
+    parts.data<double>()[i] = sum_of_squares(source + i * chunk, std::min(chunk, x.size() - i * chunk));
+  });
+  double squares = 0;
+  for (Index i = 0; i < chunks; ++i) squares += parts.data<double>()[i];
   const float root = squares == 0 ? 0 : static_cast<float>(1 / std::sqrt(std::sqrt(squares)));
   with_elements(target, [&](auto* data) {
     parallel_ranges(x.size(), streaming_grain, [&](Index first, Index last) {
