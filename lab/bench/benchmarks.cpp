@@ -83,7 +83,7 @@ Timing time_gemm(const ProductShape& shape, const BenchOptions& options) {
                             options.seconds);
   Timing timing{name + " " + passes[static_cast<int>(shape.pass)], ms[0], ms[1], ours.flops()};
   if (options.yardstick.has_bf16)
-    timing.errors = {{"difference", relative_distance(ours.result(), theirs.result())}};
+    timing.extras = {{"difference", relative_distance(ours.result(), theirs.result())}};
   return timing;
 }
 
@@ -140,7 +140,17 @@ Timing time_step(const TransformerConfig& config, Index sequences, const optim::
   };
   const auto ms =
       median_ms({{[&] { take_steps(repeats); }, repeats}, on_yardstick(options, one_block)}, options.seconds);
-  return {settings.optimizer, ms[0], ms[1] * config.layers, flops * config.layers};
+  const auto differentiate_next_batch = [&] {
+    compute_gradients(model, random_batch(config, sequences, Random(optimizer.steps_taken())),
+                      {.precision = options.precision, .watch_logits = optimizer.reads_logits()});
+  };
+  const double optimizer_ms = median_ms_after(
+      differentiate_next_batch, [&] { optimizer.step(); }, options.seconds / 4);
+  return {settings.optimizer,
+          ms[0],
+          ms[1] * config.layers,
+          flops * config.layers,
+          {{"optimizer_ms", optimizer_ms}}};
 }
 
 }  // namespace gyre::lab

@@ -27,8 +27,8 @@ struct Timing {
   double ms, yardstick_ms;
   /// Of the usual dense algorithm.
   double flops;
-  /// Relative distances in the Frobenius norm, under their keys in JSON.
-  std::vector<std::pair<std::string, double>> errors;
+  /// Further figures, under their keys in JSON. Errors are relative distances in the Frobenius norm.
+  std::vector<std::pair<std::string, double>> extras;
 };
 
 /// Which of a linear layer's three products.

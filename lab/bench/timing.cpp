@@ -61,6 +61,17 @@ std::vector<double> median_ms(const std::vector<Contender>& contenders, double s
   return medians;
 }
 
+double median_ms_after(const std::function<void()>& prepare, const std::function<void()>& work,
+                       double seconds) {
+  std::vector<double> times;
+  do {
+    seconds -= seconds_of(prepare);
+    seconds -= times.emplace_back(seconds_of(work));
+  } while (seconds > 0);
+  std::ranges::sort(times);
+  return 1e3 * times[times.size() / 2];
+}
+
 double ceiling_gflops(const kernels::Backend& backend, DType precision) {
   std::atomic<double> flops;
   const auto spin = [&] {

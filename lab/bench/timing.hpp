@@ -13,6 +13,10 @@ struct Contender {
   Index repeats = 1;
 };
 
+/// The median milliseconds of `work` over at least one round and about `seconds`, each after an untimed
+/// `prepare`.
+double median_ms_after(const std::function<void()>& prepare, const std::function<void()>& work, double seconds);
+
 /// Work that only calls kernels. A GPU repeats it within one captured graph, so that launching and waiting are
 /// a small part of the time.
 Contender contender_of(Device device, const std::function<void()>& work);

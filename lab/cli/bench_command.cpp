@@ -51,9 +51,9 @@ class Results {
     total_.ms += timing.ms;
     total_.yardstick_ms += timing.yardstick_ms;
     total_.flops += timing.flops;
-    for (auto [key, error] : timing.errors) {
-      cases_.back().add(key, error);
-      table_.back().push_back(cell(error, 4));
+    for (auto [key, figure] : timing.extras) {
+      cases_.back().add(key, figure);
+      table_.back().push_back(cell(figure, 4));
       std::ranges::replace(key, '_', ' ');
       if (cases_.size() == 1) table_[0].push_back(key);
     }
