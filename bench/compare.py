@@ -53,8 +53,11 @@ def main() -> None:
     for name, words in (OTHER_SIZES if args.other_sizes else REFERENCE).items():
         for precision in [args.precision] if args.precision else ["f32", "bf16"]:
             flags = [*words.split(), "--precision", precision, *device]
-            ways = json_from([sys.executable, "-B", BENCH / "time_peer.py", *flags], peer_environment())
+            # A shared machine's speed drifts. PyTorch gets the best of its ways, so Gyre gets as many timings.
             ours = json_from([run, "bench", *flags, "--json"])["ms"]
+            ways = json_from([sys.executable, "-B", BENCH / "time_peer.py", *flags], peer_environment())
+            for _ in range(len(ways) - 1):
+                ours = min(ours, json_from([run, "bench", *flags, "--json"])["ms"])
             best = min(ways, key=ways.__getitem__)
             row = [name, precision, f"{ours:.4g}", f"{ways[best]:.4g}", f"{ways[best] / ours:.2f}", best]
             print("|", " | ".join(row), "|", flush=True)
