@@ -44,15 +44,15 @@ bool load_cublas() {
   return false;
 }
 
-struct Session {
-  Session() { GYRE_CUBLAS_CALL(cublasLtCreate, &handle); }
+struct Library {
+  Library() { GYRE_CUBLAS_CALL(cublasLtCreate, &handle); }
 
   Block workspace{workspace_bytes, Device::cuda};
   cublasLtHandle_t handle = nullptr;
 };
 
-const Session& session() {
-  static const Session only;
+const Library& library() {
+  static const Library only;
   return only;
 }
 
@@ -87,9 +87,9 @@ void multiply_on_gpu(const kernels::Gemm& product) {
 
   const View& addend = op.addend ? op.addend : op.c;
   const float beta = op.addend ? op.beta : 0;
-  GYRE_CUBLAS_CALL(cublasLtMatmul, session().handle, how, &op.alpha, op.a.data, layout_of(op.a).get(),
+  GYRE_CUBLAS_CALL(cublasLtMatmul, library().handle, how, &op.alpha, op.a.data, layout_of(op.a).get(),
                    op.b.data, layout_of(op.b).get(), &beta, addend.data, layout_of(addend).get(), op.c.data,
-                   layout_of(op.c).get(), nullptr, session().workspace.data(), workspace_bytes,
+                   layout_of(op.c).get(), nullptr, library().workspace.data(), workspace_bytes,
                    static_cast<cudaStream_t>(kernels::on(Device::cuda).queue->native_stream()));
 }
 
@@ -111,7 +111,7 @@ Yardstick cublas() {
   static constexpr kernels::Backend backend{
       .name = "cuBLAS", .device = Device::cuda, .gemm = multiply_on_gpu, .newton_schulz = iterate_on_gpu};
   if (!load_cublas()) return {nullptr, "libcublasLt.so was not found; add its folder to LD_LIBRARY_PATH"};
-  session();
+  library();
   const std::size_t version = function<decltype(cublasLtGetVersion)>("cublasLtGetVersion")();
   return {&backend, fmt::format("cuBLAS {}.{}.{}", version / 10000, version / 100 % 100, version % 100), true};
 }
