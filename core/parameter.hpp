@@ -13,6 +13,9 @@ enum class Role : std::uint8_t { hidden, input, embedding, head, gain, bias };
 
 std::string_view name_of(Role role);
 
+/// Whether it is one of the matrices that Muon takes, and that diagnostics cover.
+constexpr bool is_hidden_matrix(Role role) { return role == Role::hidden || role == Role::input; }
+
 /// A parameter read as `count` matrices of rows × cols (out × in), one after another in memory.
 struct MatrixView {
   Index count = 1;

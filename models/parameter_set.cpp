@@ -19,7 +19,7 @@ Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, s
   Var leaf(value.to(device_));
   parameters_.push_back({name, role, leaf.value(), leaf.gradient(), matrices, heads});
   leaves_.push_back(leaf);
-  const bool is_multiplied = role == Role::hidden || role == Role::input || role == Role::head;
+  const bool is_multiplied = is_hidden_matrix(role) || role == Role::head;
   if (is_multiplied && value.shape().rank() == 2) multiplied_.push_back(leaf);
   return leaf;
 }

@@ -70,9 +70,7 @@ std::vector<Spectrum> spectra(const Parameter& parameter) { return spectra_of_al
 
 std::vector<Spectrum> hidden_spectra(const std::vector<Parameter>& parameters) {
   std::vector<Parameter> hidden = parameters;
-  std::erase_if(hidden, [](const Parameter& parameter) {
-    return parameter.role != Role::hidden && parameter.role != Role::input;
-  });
+  std::erase_if(hidden, [](const Parameter& parameter) { return !is_hidden_matrix(parameter.role); });
   return spectra_of_all(hidden);
 }
 

@@ -33,7 +33,7 @@ UpdateSummary measure(const Tensor& before, const Tensor& after) {
 
 WeightsBefore::WeightsBefore(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) {
-    if (parameter.role != Role::hidden && parameter.role != Role::input) continue;
+    if (!is_hidden_matrix(parameter.role)) continue;
     const Tensor live = parameter.value.reshape(parameter.view.shape()), before = Tensor::empty(live.shape());
     before.copy_from(live);
     pairs_.push_back({before, live});

@@ -3,12 +3,11 @@
 #include <array>
 #include <cmath>
 
-#include "autograd/arithmetic.hpp"
 #include "core/error.hpp"
 #include "lab/bench/timing.hpp"
 #include "lab/data/random_batch.hpp"
+#include "lab/support/distance.hpp"
 #include "lab/support/machine.hpp"
-#include "optim/arithmetic.hpp"
 #include "optim/svd.hpp"
 
 namespace gyre::lab {
@@ -34,7 +33,7 @@ class Product {
   }
 
   void run(const kernels::Backend& backend) const { backend.gemm(op_); }
-  Tensor result() const { return converted(c_, DType::f32); }
+  std::vector<float> result() const { return c_.values(); }
   double flops() const { return 2.0 * op_.c.size() * op_.a.cols; }
 
  private:
@@ -45,12 +44,6 @@ class Product {
 double operand_elements(const ProductShape& shape) {
   const double rows = shape.rows, cols = shape.cols;
   return rows * cols + (rows + cols) * shape.depth;
-}
-
-double relative_distance(const Tensor& actual, const Tensor& expected) {
-  const Tensor difference = actual.empty_like();
-  optim::combine(difference, 1, actual, -1, expected);
-  return optim::norm(difference) / optim::norm(expected);
 }
 
 Contender on_yardstick(const BenchOptions& options, const std::function<void(const kernels::Backend&)>& work) {
@@ -92,7 +85,7 @@ Timing time_polar(const Shape& shape, std::span<const optim::Quintic> steps, con
   const double small = std::min(shape[1], shape[2]), large = std::max(shape[1], shape[2]);
   require_memory(sizeof(float) * small * large * (3.0 * shape[0] + 12), name);
   const Tensor x = Random().normal(shape).to(options.device), ours = x.empty_like(), theirs = x.empty_like();
-  const Tensor exact = optim::exact_polar(x[0], optim::NullSpace::keep);
+  const std::vector<float> exact = optim::exact_polar(x[0], optim::NullSpace::keep).values();
   const auto iterate = [&](const kernels::Backend& backend, const Tensor& out) {
     backend.newton_schulz({as_matrices(out), as_matrices(x), steps, options.precision});
   };
@@ -102,12 +95,12 @@ Timing time_polar(const Shape& shape, std::span<const optim::Quintic> steps, con
                 options.seconds);
   const double flops = small * small * (4 * large + 2 * small) * steps.size() * shape[0];
   const double yardstick_error =
-      options.yardstick.backend != nullptr ? relative_distance(theirs[0], exact) : NAN;
+      options.yardstick.backend != nullptr ? relative_distance(theirs[0].values(), exact) : NAN;
   return {name,
           ms[0],
           ms[1],
           flops,
-          {{"error", relative_distance(ours[0], exact)}, {"yardstick_error", yardstick_error}}};
+          {{"error", relative_distance(ours[0].values(), exact)}, {"yardstick_error", yardstick_error}}};
 }
 
 Timing time_step(const TransformerConfig& config, Index sequences, const optim::Settings& settings,

@@ -17,6 +17,11 @@ double seconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples.empty() ? NAN : samples[samples.size() / 2];
+}
+
 }  // namespace
 
 Index repeats_for(Device device, const std::function<void()>& work) {
@@ -55,8 +60,7 @@ std::vector<double> median_ms(const std::vector<Contender>& contenders, double s
   }
   std::vector<double> medians;
   for (std::size_t i = 0; i < contenders.size(); ++i) {
-    std::ranges::sort(times[i]);
-    medians.push_back(times[i].empty() ? NAN : 1e3 * times[i][times[i].size() / 2] / contenders[i].repeats);
+    medians.push_back(1e3 * median(times[i]) / contenders[i].repeats);
   }
   return medians;
 }
@@ -68,8 +72,7 @@ double median_ms_after(const std::function<void()>& prepare, const std::function
     seconds -= seconds_of(prepare);
     seconds -= times.emplace_back(seconds_of(work));
   } while (seconds > 0);
-  std::ranges::sort(times);
-  return 1e3 * times[times.size() / 2];
+  return 1e3 * median(times);
 }
 
 double ceiling_gflops(const kernels::Backend& backend, DType precision) {

@@ -44,7 +44,7 @@ Layer parse_shape(const std::string& typed) {
 std::vector<Layer> layers_of(const Model& model) {
   std::vector<Layer> layers;
   for (const Parameter& parameter : model.parameters().all()) {
-    if (parameter.role != Role::hidden && parameter.role != Role::input) continue;
+    if (!is_hidden_matrix(parameter.role)) continue;
     layers.push_back({parameter.name, parameter.view.cols, parameter.view.rows});
   }
   return layers;

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "lab/data/random_batch.hpp"
+#include "lab/support/distance.hpp"
 #include "lab/tools/parity.hpp"
 #include "optim/recipes.hpp"
 
@@ -80,16 +81,6 @@ std::vector<Observation> observe(const kernels::Backend& backend, DType precisio
   for (const std::string& name : optim::optimizer_names())
     observe_steps(observations, name, backend.device, precision, steps);
   return observations;
-}
-
-/// ‖actual − expected‖/‖expected‖
-double relative_distance(const std::vector<float>& actual, const std::vector<float>& expected) {
-  double difference = 0, size = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    difference += std::pow(double{actual[i]} - expected[i], 2);
-    size += std::pow(expected[i], 2);
-  }
-  return std::isnan(difference) ? INFINITY : std::sqrt(difference / size);
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ TEST_P(EachOptimizer, MovesOnlyByDecayUnderAZeroGradient) {
   const Tensor expected = times(on_sphere ? 1 : 0.95, parameter.value);
   optimizer.step();
   // The soft cap allows for a full step, so it takes a little off whatever the gradient.
-  EXPECT_LT(relative_error(parameter.value, expected), GetParam() == "softcap" ? 1e-4 : 2e-6);
+  EXPECT_LT(relative_error(parameter.value, expected), GetParam() == "softcap" ? 1e-4 : 1e-6);
   for (const auto& [key, buffer] : optimizer.state()) EXPECT_TRUE(std::isfinite(norm(buffer))) << key;
 }
 
