@@ -99,7 +99,7 @@ std::string panel(const Plot& plot, bool has_legend) {
   }
   return fmt::format(
       "set title {} offset 0,-0.6\nset xlabel {} textcolor rgb '#566070' offset 0,0.4\n"
-      "set ylabel {} textcolor rgb '#566070' offset 1,0\n{}plot {}\n{}",
+      "set ylabel {} textcolor rgb '#566070'\n{}plot {}\n{}",
       quoted(plot.title), quoted(plot.x_label), quoted(plot.y_label), horizontal_axis(plot),
       fmt::join(curves, ", "), data);
 }
@@ -132,8 +132,12 @@ std::optional<std::string> draw(const std::vector<Plot>& panels, Picture picture
                 "pointscale 1.5 noenhanced rounded",
                 width * 3 / 2, height * 3 / 2);
   script += style + vertical_axis(panels);
-  if (count > 1)
-    script += fmt::format("set key inside left bottom\nset multiplot layout {},{}\n", rows, columns);
+  if (count > 1) {
+    // A blank title makes room for the legend above the panels, where it covers no curve.
+    script += fmt::format(
+        "set key at screen 0.5,0.995 center top vertical maxrows 2\nset multiplot layout {},{} title ' '\n",
+        rows, columns);
+  }
   for (const Plot& plot : panels) script += panel(plot, &plot == &first);
 
   const ProgramResult gnuplot = Program({"gnuplot", "--default-settings"}, script + "unset multiplot\n").wait();
