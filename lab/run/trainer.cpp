@@ -77,12 +77,15 @@ double Trainer::take_steps(Index count) {
   return losses.back();
 }
 
+double flops_per_step(const RunSettings& settings) {
+  return 6 * parameter_count(settings.sizes()) * settings.batch * settings.positions();
+}
+
 Index Trainer::steps_at_once() const {
   constexpr double flops_between_waits = 2e12, most_steps = 50;
   const RunSettings& settings = state_.settings;
   if (settings.device == Device::cpu) return 1;
-  const double flops = 6 * parameter_count(settings.sizes()) * settings.batch * settings.positions();
-  return static_cast<Index>(std::clamp(flops_between_waits / flops, 1.0, most_steps));
+  return static_cast<Index>(std::clamp(flops_between_waits / flops_per_step(settings), 1.0, most_steps));
 }
 
 Metrics Trainer::evaluate() {

@@ -40,4 +40,7 @@ class Trainer {
   optim::UpdateSummary update_;
 };
 
+/// Roughly: six for each weight and token.
+double flops_per_step(const RunSettings& settings);
+
 }  // namespace gyre::lab

@@ -7,6 +7,8 @@
 #include "kernels/backend.hpp"
 #include "lab/run/folder.hpp"
 #include "lab/run/train.hpp"
+#include "lab/run/trainer.hpp"
+#include "lab/study/pace.hpp"
 #include "lab/support/deferred_stop.hpp"
 #include "lab/support/machine.hpp"
 #include "lab/support/terminal.hpp"
@@ -51,6 +53,7 @@ class Runner {
       for (const Workers::Ended& ended : all_ended) {
         progress.note(close(ended));
         queue = ready();
+        if (const double seconds = seconds_left(count); !std::isnan(seconds)) progress.expect(seconds);
       }
       progress.advance(steps_so_far(), fmt::format("{} of {} runs", made_, std::max(left, made_)));
     }
@@ -101,13 +104,33 @@ class Runner {
     return {};  // The folder is not there yet, or no longer.
   }
 
+  /// As of a running job's last evaluation.
+  Index steps_taken(std::size_t job) const {
+    const std::vector<Metrics> history = history_of(job);
+    return history.empty() ? 0 : std::llround(history.back()["step"]);
+  }
+
   Index steps_so_far() const {
     Index steps = steps_ended_;
-    for (const std::size_t job : running_) {
-      const std::vector<Metrics> history = history_of(job);
-      if (!history.empty()) steps += std::llround(history.back()["step"]);
-    }
+    for (const std::size_t job : running_) steps += steps_taken(job);
     return steps;
+  }
+
+  double flops_of(std::size_t job) {
+    const auto [entry, is_new] = flops_.try_emplace(jobs_[job].variant);
+    if (is_new)
+      entry->second =
+          flops_per_step(parse_settings(settings_to_train(record_.study(), record_.settings_of(jobs_[job]))));
+    return entry->second;
+  }
+
+  double seconds_left(int workers) {
+    double seconds = 0;
+    for (const std::size_t job : missing(record_.planned_runs()))
+      seconds += steps_of(job) * pace_.seconds_for(flops_of(job));
+    for (const std::size_t job : running_)
+      seconds += (steps_of(job) - steps_taken(job)) * pace_.seconds_for(flops_of(job));
+    return seconds / workers;
   }
 
   /// In a worker.
@@ -138,6 +161,7 @@ class Runner {
     running_.erase(ended.job);
     steps_ended_ += steps_of(ended.job);
     ++made_;
+    if (run.divergence.empty()) pace_.record(flops_of(ended.job), run.seconds / steps_of(ended.job));
     return fmt::format("{}  {}  {}", name,
                        run.divergence.empty() ? fmt::format("val {:.4f}", run.read({})) : "diverged",
                        format_duration(run.seconds));
@@ -148,6 +172,8 @@ class Runner {
   std::vector<RunId> jobs_;
   std::map<std::string, std::size_t> job_of_;
   std::set<std::size_t> running_;
+  std::map<const Variant*, double> flops_;
+  Pace pace_;
   Index made_ = 0, steps_ended_ = 0;
 };
 

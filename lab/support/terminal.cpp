@@ -66,11 +66,12 @@ void Progress::advance(Index step, std::string_view state) {
   const double now = seconds();
   if (step <= first_ || now - shown_at_ < (on_terminal_ ? 0.1 : 10)) return;
   shown_at_ = now;
-  share_done_ = static_cast<double>(step) / last_;
   const double step_seconds = now / (step - first_);
-  status_ = fmt::format("{:>{}}/{}  {}  {} {}/s  {} left", step, fmt::formatted_size("{}", last_), last_, state,
-                        format_count(std::llround(items_per_step_ / step_seconds)), items_,
-                        format_duration(step_seconds * (last_ - step)));
+  const double left = end_ ? std::max(*end_ - now, 0.0) : step_seconds * (last_ - step);
+  share_done_ = end_ ? now / (now + left) : static_cast<double>(step) / last_;
+  status_ =
+      fmt::format("{:>{}}/{}  {}  {} {}/s  {} left", step, fmt::formatted_size("{}", last_), last_, state,
+                  format_count(std::llround(items_per_step_ / step_seconds)), items_, format_duration(left));
   if (on_terminal_) return draw_bar();
   tell("step " + status_);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,8 @@ class Progress {
 
   /// `state` is a few words, such as the loss.
   void advance(Index step, std::string_view state);
+  /// For steps that differ in cost: the time left, in place of what the steps so far suggest.
+  void expect(double seconds_left) { end_ = seconds() + seconds_left; }
   /// A line that stays, above the bar.
   void note(std::string_view line);
   double seconds() const;
@@ -48,6 +51,7 @@ class Progress {
   bool on_terminal_;
   double shown_at_ = 0;
   double share_done_ = 0;
+  std::optional<double> end_;
   std::string status_;
 };
 

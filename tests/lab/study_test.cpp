@@ -1,6 +1,7 @@
 #include <csignal>
 #include <thread>
 
+#include "lab/study/pace.hpp"
 #include "tests/lab/program.hpp"
 
 // `gyre study`, as users call it.
@@ -254,6 +255,18 @@ TEST_F(Studies, RefusesAMistakeBeforeItIsRegistered) {
   EXPECT_FALSE(exists(Path("s")));
   expect_refusal("study verdict d003", "d001, d001-followup, d002");
   expect_refusal("study verdict d002 --keep", "--keep is for `gyre study run`");
+}
+
+TEST(Pace, ScalesTheTimingNearestInSize) {
+  Pace pace;
+  EXPECT_TRUE(std::isnan(pace.seconds_for(1)));
+  pace.record(10, 7);
+  pace.record(10, 5);
+  pace.record(1000, 100);
+  EXPECT_DOUBLE_EQ(pace.seconds_for(2), 1);
+  EXPECT_DOUBLE_EQ(pace.seconds_for(80), 40);
+  EXPECT_DOUBLE_EQ(pace.seconds_for(200), 20);
+  EXPECT_DOUBLE_EQ(pace.seconds_for(4000), 400);
 }
 
 }  // namespace
