@@ -35,7 +35,7 @@ JsonObject json_of(const RunResult& run) {
 Outcome run_train(const Arguments& arguments) {
   Given given = flags_of(arguments);
   if (given.erase("config") > 0) given = overlay(read_config(arguments.text("config")), given);
-  const RunResult run = train(given);
+  const RunResult run = train(given, {.report = write_run_report});
   const Metrics& last = run.history.back();
   const std::string report = run.folder / report_name;
   const std::string accuracy =
@@ -66,7 +66,7 @@ Outcome run_demo(const Arguments& arguments) {
   for (const char* optimizer : {"muon", "dervish"}) {
     given["optimizer"] = optimizer;
     given["out"] = folders.emplace_back(folder / optimizer);
-    const RunResult run = train(given);
+    const RunResult run = train(given, {.report = write_run_report});
     tell("");
     const Metrics& last = run.history.back();
     table.push_back(

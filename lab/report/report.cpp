@@ -189,4 +189,6 @@ void write_report(const std::vector<Path>& folders, const Path& page) {
                              results(runs) + plots(runs) + settings(runs) + evaluations(runs)));
 }
 
+void write_run_report(const Path& folder) { write_report({folder}, folder / report_name); }
+
 }  // namespace gyre::lab

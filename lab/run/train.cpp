@@ -5,7 +5,6 @@
 
 #include "core/error.hpp"
 #include "kernels/backend.hpp"
-#include "lab/report/report.hpp"
 #include "lab/run/config_file.hpp"
 #include "lab/run/diagnostics.hpp"
 #include "lab/run/folder.hpp"
@@ -73,24 +72,24 @@ double take_steps(Trainer& trainer, const RunFolder& folder) {
 }
 
 /// The curves of a run that stopped early are worth having, but the reason that it stopped matters more.
-void try_to_report(const RunFolder& folder) {
+void try_to_report(const RunFolder& folder, const TrainOptions& options) {
   try {
-    write_report({folder.path()}, folder / report_name);
+    if (options.report) options.report(folder.path());
   } catch (const std::exception&) {
     return;
   }
 }
 
-RunResult finish(Trainer& trainer, const RunFolder& folder) {
+RunResult finish(Trainer& trainer, const RunFolder& folder, const TrainOptions& options) {
   announce(trainer, folder);
   double seconds = 0;
   try {
     seconds = take_steps(trainer, folder);
   } catch (const Error&) {
-    try_to_report(folder);
+    try_to_report(folder, options);
     throw;
   }
-  write_report({folder.path()}, folder / report_name);
+  if (options.report) options.report(folder.path());
   return {folder.path(), trainer.state().settings, read_metrics(folder / metrics_name), seconds};
 }
 
@@ -112,7 +111,7 @@ void require_own_checkpoint(const Given& saved, const RunFolder& folder) {
   }
 }
 
-RunResult resume_run(const Given& given, const RunFolder& folder) {
+RunResult resume_run(const Given& given, const RunFolder& folder, const TrainOptions& options) {
   std::vector<Metrics> history;
   if (exists(folder / metrics_name)) history = read_metrics(folder / metrics_name);
 
@@ -123,7 +122,7 @@ RunResult resume_run(const Given& given, const RunFolder& folder) {
     values.insert(given.begin(), given.end());
     Trainer trainer = start_trainer(values);
     write_metrics(folder / metrics_name, {});
-    return finish(trainer, folder);
+    return finish(trainer, folder, options);
   }
 
   const SavedModel checkpoint(folder.path());
@@ -139,7 +138,7 @@ RunResult resume_run(const Given& given, const RunFolder& folder) {
   write_metrics(folder / metrics_name, history);
   write_file(folder / config_name, format_config(settings));
   tell(fmt::format("resuming after step {} of {}", step, settings.schedule.steps));
-  return finish(trainer, folder);
+  return finish(trainer, folder, options);
 }
 
 void require_no_run(const Path& folder) {
@@ -149,13 +148,13 @@ void require_no_run(const Path& folder) {
 
 }  // namespace
 
-RunResult train(const Given& given) {
+RunResult train(const Given& given, const TrainOptions& options) {
   const RunSettings asked = parse_settings(given);
   require(!asked.resume || !asked.out.empty(), "resume needs --out, the folder of the run to continue");
   if (!asked.out.empty() && holds_run(asked.out)) {
     const RunFolder folder(asked.out);
     if (!asked.resume) require_no_run(folder.path());
-    return resume_run(given, folder);
+    return resume_run(given, folder, options);
   }
   require(!asked.resume || given.contains("data"), "cannot resume: {} holds no run", asked.out);
 
@@ -165,7 +164,7 @@ RunResult train(const Given& given) {
                                            : Path(asked.out));
   require_no_run(folder.path());  // Another process may have come first.
   write_file(folder / config_name, format_config(settings));
-  return finish(trainer, folder);
+  return finish(trainer, folder, options);
 }
 
 }  // namespace gyre::lab

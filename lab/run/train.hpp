@@ -14,8 +14,13 @@ struct RunResult {
   double seconds = 0;
 };
 
+struct TrainOptions {
+  /// Gets the run's folder, while that is still locked, when the run ends, stops or diverges.
+  std::function<void(const Path&)> report;
+};
+
 /// Takes a run to its last step, in its folder: from the start, or with `resume` from wherever it stopped. Bad
 /// input is refused before anything is written. SIGINT and SIGTERM save a checkpoint, and then throw Error.
-RunResult train(const Given& given);
+RunResult train(const Given& given, const TrainOptions& options = {});
 
 }  // namespace gyre::lab

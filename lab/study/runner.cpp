@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "kernels/backend.hpp"
+#include "lab/report/report.hpp"
 #include "lab/run/folder.hpp"
 #include "lab/run/train.hpp"
 #include "lab/run/trainer.hpp"
@@ -141,7 +142,8 @@ class Runner {
       train(merged(settings_to_train(record_.study(), run.settings), {{"out", folder_of(job)},
                                                                       {"resume", "true"},
                                                                       {"device", options_.device},
-                                                                      {"threads", std::to_string(threads)}}));
+                                                                      {"threads", std::to_string(threads)}}),
+            {.report = options_.keeps_folders ? write_run_report : nullptr});
     } catch (const Diverged& fault) {
       run.divergence = fault.what();
     }

@@ -195,6 +195,7 @@ TEST_F(Studies, ContinuesAfterAKill) {
   output_of("study run s.toml --out killed --jobs 1 --keep");
   EXPECT_EQ(metrics_in("killed"), metrics_in("s"));
   EXPECT_TRUE(exists(Path("killed/work/muon,lr=0.05,seed=2/checkpoint.safetensors")));
+  EXPECT_TRUE(exists(Path("killed/work/muon,lr=0.05,seed=2/report.html")));
 }
 
 TEST_F(Studies, AStopSavesTheRunsUnderWay) {

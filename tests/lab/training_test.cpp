@@ -1,5 +1,6 @@
 // Whole runs, and what is done with their models.
 
+#include "lab/report/report.hpp"
 #include "lab/run/diagnostics.hpp"
 #include "lab/run/evaluation.hpp"
 #include "lab/run/folder.hpp"
@@ -255,11 +256,8 @@ TEST_F(Training, DervishAltersGivenWeightsOnlyIfAllowed) {
 }
 
 TEST_F(Training, DivergenceNamesTheStepAndLeavesTheLastGoodCheckpoint) {
-  EXPECT_THAT(
-      [] {
-        train(small("run", {{"optimizer", "adamw"}, {"lr", "1e30"}}));
-      },
-      fails_with<Diverged>("step 2: "));
+  const Given diverging = small("run", {{"optimizer", "adamw"}, {"lr", "1e30"}});
+  EXPECT_THAT([&] { train(diverging, {.report = write_run_report}); }, fails_with<Diverged>("step 2: "));
   const SavedModel saved("run");
   EXPECT_EQ(saved.state().step, 0);
   EXPECT_TRUE(exists(Path("run") / report_name));
