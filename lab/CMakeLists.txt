@@ -11,14 +11,14 @@ add_library(gyre_lab
   learner.cpp
   bench/benchmarks.cpp bench/cublas.cpp bench/openblas.cpp bench/timing.cpp bench/yardstick.cpp
   data/copy_task.cpp data/dataset.cpp data/download.cpp data/image_files.cpp data/image_set.cpp
-  data/text.cpp data/vocabulary.cpp
+  data/text.cpp data/token_files.cpp data/tokens.cpp data/vocabulary.cpp
   report/html.cpp report/plot.cpp report/report.cpp
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
   run/settings.cpp run/settings_table.cpp run/task.cpp run/train.cpp run/trainer.cpp
   study/arms_file.cpp study/figures.cpp study/lines.cpp study/measures.cpp study/record.cpp study/registration.cpp
   study/report.cpp study/runner.cpp study/statistics.cpp study/study.cpp study/study_file.cpp study/verdict.cpp
   support/json.cpp support/machine.cpp support/process.cpp support/terminal.cpp support/toml.cpp support/values.cpp
-  support/workers.cpp
+  support/mapped_file.cpp support/workers.cpp
   tools/parity.cpp tools/polar_file.cpp tools/sample.cpp tools/training_parity.cpp)
 target_link_libraries(gyre_lab
   PUBLIC gyre_autograd gyre_models gyre_optim gyre_parity tomlplusplus::tomlplusplus

@@ -21,7 +21,7 @@ Option positional(const char* name, const char* help) {
 Option model_option() { return positional("MODEL", "a run's folder, or a checkpoint"); }
 
 Outcome eval_images(const SavedModel& saved, const Arguments& arguments) {
-  for (const char* name : {"context", "encoding"}) {
+  for (const char* name : {"context", "encoding", "tokens"}) {
     require(!arguments.has(name), "{} would have no effect: the model classifies images", name);
   }
   const Images images = read_images(arguments.text("data"), ImagePart::test);
@@ -46,8 +46,13 @@ Outcome run_eval(const Arguments& arguments) {
   DataSettings data = saved.state().settings.data;
   data.encoding = arguments.text("encoding");
   const std::string source = arguments.text("data");
-  const Tokens tokens = saved.state().vocabulary.encode(read_source(source, data), source);
+  Tokens tokens = read_tokens(source, data, saved.state().vocabulary, config.vocabulary);
   require_window(tokens, context, source + " is too short: it");
+  if (arguments.has("tokens")) {
+    tokens = tokens.first_windows(arguments.integer("tokens", 1), context);
+  } else if (tokens.size() > 10'000'000) {
+    tell(fmt::format("scoring all {} tokens; --tokens N takes the first N", format_count(tokens.size())));
+  }
   const Workload work{
       config, arguments.device(), arguments.precision(), Passes::forward, tokens.whole_windows(context),
       context};
@@ -219,7 +224,8 @@ Command eval_command() {
   return {"eval",
           "Measure a model's loss on a text or on images",
           {model_option(),
-           {"data", "FILE", "a text, scored in whole windows that do not overlap; or images"},
+           {"data", "FILE", "a text or token files, scored in whole windows that do not overlap; or images"},
+           {"tokens", "N", "score only the first ones"},
            {"context", "N", "tokens in a window, instead of the model's own"},
            {"encoding", "NAME", "of a text with no byte order mark", default_encoding}},
           run_eval};

@@ -30,9 +30,15 @@ bool is_built_in(std::string_view source) {
   return source == "copy" || source == "tinyshakespeare" || source == "fashion-mnist";
 }
 
+bool DataSettings::holds_tokens(const std::string& name) const {
+  return tokenizer != Tokenizer::bytes && !is_built_in(name) && names_token_files(name);
+}
+
 std::string read_source(const std::string& source, const DataSettings& settings) {
   std::string text = read_bytes(source, settings);
   require(!text.empty(), "{} is empty", source);
+  require(settings.tokenizer != Tokenizer::ids,
+          "{} is no token file (*.bin), and the tokenizer ids cannot read a text", source);
   if (settings.tokenizer == Tokenizer::bytes) return text;
   try {
     text = decode(text, settings.encoding, source);
@@ -44,32 +50,76 @@ std::string read_source(const std::string& source, const DataSettings& settings)
   return text;
 }
 
+Tokens read_tokens(const std::string& source, const DataSettings& settings, const Vocabulary& vocabulary,
+                   Index id_count) {
+  if (settings.holds_tokens(source)) return Tokens(TokenFiles(TokenPaths(source).to_evaluate(), id_count));
+  return vocabulary.encode(read_source(source, settings), source);
+}
+
 Corpus::Corpus(const DataSettings& settings) : text(read_source(settings.source, settings)) {
-  if (!settings.validation_source.empty()) validation_text = read_source(settings.validation_source, settings);
+  const std::string& other = settings.validation_source;
+  if (other.empty()) return;
+  require(!settings.holds_tokens(other), "{} is a text, so val-data must be one too, and {} is not",
+          settings.source, other);
+  validation_text = read_source(other, settings);
 }
 
 std::string Corpus::fingerprint() const { return sha256(sha256(text) + sha256(validation_text)); }
 
-Dataset::Dataset(const Corpus& corpus, const Vocabulary& vocabulary, const DataSettings& settings,
-                 Index context)
-    : training_{vocabulary.encode(corpus.text, settings.source)},
+TokenCorpus::TokenCorpus(const DataSettings& settings, Index id_count) {
+  const auto open_files = [&](const std::vector<Path>& paths) {
+    TokenFiles files(paths, id_count);
+    fingerprint = sha256(fingerprint + files.fingerprint());
+    return Tokens(std::move(files));
+  };
+  const TokenPaths paths(settings.source);
+  require(!paths.training.empty(), "{} holds validation files only", settings.source);
+  training = open_files(paths.training);
+  if (!settings.validation_source.empty()) {
+    require(settings.holds_tokens(settings.validation_source),
+            "{} holds token ids, so val-data must too, and {} does not", settings.source,
+            settings.validation_source);
+    validation = open_files(TokenPaths(settings.validation_source).to_evaluate());
+  } else if (!paths.validation.empty()) {
+    validation = open_files(paths.validation);
+  }
+}
+
+Dataset::Dataset(Tokens training, std::optional<Tokens> validation, const DataSettings& settings, Index context)
+    : training_{std::move(training)},
       context_(context),
       answer_weight_(static_cast<float>(settings.copy.answer_weight)) {
-  if (settings.validation_source.empty()) {
-    validation_.tokens = training_.tokens.split_off(training_.tokens.size() * 9 / 10);
+  const std::string is_short = settings.source + " is too short: ";
+  if (validation) {
+    validation_.tokens = std::move(*validation);
     require_window(validation_.tokens, context,
-                   fmt::format("{} is too short: its last tenth, the validation text,", settings.source));
+                   settings.validation_source.empty() ? is_short + "its validation part"
+                                                      : settings.validation_source + " is too short: it");
   } else {
-    validation_.tokens = vocabulary.encode(corpus.validation_text, settings.validation_source);
-    require_window(validation_.tokens, context, settings.validation_source + " is too short: it");
+    validation_.tokens = training_.tokens.split_off(training_.tokens.size() * 9 / 10);
+    require_window(validation_.tokens, context, is_short + "its last tenth, the validation text,");
   }
-  require_window(training_.tokens, context, settings.source + " is too short: it");
+  require_window(training_.tokens, context, is_short + "it");
+  if (settings.validation_tokens > 0)
+    validation_.tokens = validation_.tokens.first_windows(settings.validation_tokens, context);
+}
+
+Dataset::Dataset(const Corpus& corpus, const Vocabulary& vocabulary, const DataSettings& settings,
+                 Index context)
+    : Dataset{vocabulary.encode(corpus.text, settings.source),
+              settings.validation_source.empty()
+                  ? std::nullopt
+                  : std::optional(vocabulary.encode(corpus.validation_text, settings.validation_source)),
+              settings, context} {
   if (settings.is_copy_task()) {
     const std::string_view text = corpus.text;
     training_.answers = find_answers(text.substr(0, training_.tokens.size()));
     validation_.answers = find_answers(text.substr(training_.tokens.size()));
   }
 }
+
+Dataset::Dataset(const TokenCorpus& corpus, const DataSettings& settings, Index context)
+    : Dataset(corpus.training, corpus.validation, settings, context) {}
 
 Batch Dataset::batch(std::uint64_t seed, Index step, Index sequences) const {
   const Random random = Random(seed).fork("batches").fork(step);

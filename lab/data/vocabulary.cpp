@@ -13,42 +13,6 @@ constexpr char32_t code_points = 0x110000;
 
 }  // namespace
 
-Tokens::Tokens(Index vocabulary, Index capacity) {
-  if (vocabulary > 1 << 8) ids_.emplace<std::vector<std::uint16_t>>();
-  if (vocabulary > 1 << 16) ids_.emplace<std::vector<std::int32_t>>();
-  std::visit([&](auto& ids) { ids.reserve(capacity); }, ids_);
-}
-
-Index Tokens::size() const {
-  return std::visit([](const auto& ids) { return std::ssize(ids); }, ids_);
-}
-
-void Tokens::push_back(std::int32_t id) {
-  std::visit([&](auto& ids) { ids.push_back(id); }, ids_);
-}
-
-Tokens Tokens::split_off(Index first) {
-  Tokens tail;
-  std::visit(
-      [&](auto& ids) {
-        tail.ids_ = std::vector(ids.begin() + first, ids.end());
-        ids.resize(first);
-      },
-      ids_);
-  return tail;
-}
-
-Tensor Tokens::windows(std::span<const Index> starts, Index length, Index shift) const {
-  Tensor result = Tensor::empty({std::ssize(starts), length}, DType::i32);
-  auto next = result.span<std::int32_t>().begin();
-  for (const Index start : starts) {
-    require(start + shift >= 0 && start + shift + length <= size(),
-            "a window of {} from {} does not fit in {} tokens", length, start + shift, size());
-    std::visit([&](const auto& ids) { next = std::copy_n(ids.begin() + start + shift, length, next); }, ids_);
-  }
-  return result;
-}
-
 Vocabulary::Vocabulary(Tokenizer tokenizer, std::initializer_list<std::string_view> texts)
     : tokenizer_(tokenizer) {
   if (tokenizer == Tokenizer::bytes) {

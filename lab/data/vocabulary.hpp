@@ -1,34 +1,14 @@
 #pragma once
 
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "core/tensor.hpp"
+#include "lab/data/tokens.hpp"
 
 namespace gyre::lab {
 
-enum class Tokenizer : std::uint8_t { chars, bytes };
-
-/// Ids, each in the fewest bytes that the vocabulary allows.
-class Tokens {
- public:
-  Tokens() = default;
-  Tokens(Index vocabulary, Index capacity);
-
-  Index size() const;
-  void push_back(std::int32_t id);
-  /// Removes the ids from `first` on, and returns them.
-  Tokens split_off(Index first);
-
-  /// i32 [starts, length]: the ids from each start + shift on.
-  Tensor windows(std::span<const Index> starts, Index length, Index shift = 0) const;
-  /// How many non-overlapping windows of that length have a target for every position.
-  Index whole_windows(Index length) const { return size() == 0 ? 0 : (size() - 1) / length; }
-
- private:
-  std::variant<std::vector<std::uint8_t>, std::vector<std::uint16_t>, std::vector<std::int32_t>> ids_;
-};
+/// `ids` stands for whichever one made a token file: Gyre knows only how many ids it has.
+enum class Tokenizer : std::uint8_t { chars, bytes, ids };
 
 /// Numbers the symbols of a text.
 class Vocabulary {

@@ -76,7 +76,8 @@ std::string describe(const ClassifierConfig& config) {
 }  // namespace
 
 void RunState::size_the_model() {
-  settings.model.vocabulary = vocabulary.size();
+  settings.model.vocabulary =
+      settings.data.tokenizer == Tokenizer::ids ? settings.data.id_count : vocabulary.size();
   settings.classifier.features = images.features;
   settings.classifier.classes = images.classes;
 }
@@ -120,7 +121,7 @@ Given SavedModel::inherited_settings() const {
     const Given saved = recorded_values(state_->settings);
     for (const char* name : {"model", "bottleneck", "tokenizer", "alphabet", "layers", "heads", "width",
                              "context", "positions", "attention", "query-rank", "kv-rank", "rotary-size",
-                             "qk-norm", "experts", "active-experts", "tie-head"}) {
+                             "qk-norm", "experts", "active-experts", "tie-head", "vocabulary"}) {
       if (saved.contains(name)) inherited[name] = saved.at(name);
     }
     return inherited;

@@ -60,6 +60,10 @@ RunSettings parse_settings(Given given) {
   }
   if (settings.data.is_copy_task() && !given.contains("context")) settings.model.context = CopyTask::context;
   if (settings.has_images() && !given.contains("layers")) settings.model.layers = settings.classifier.layers;
+  if (!settings.has_images() && settings.data.holds_tokens(settings.data.source)) {
+    if (!given.contains("tokenizer")) settings.data.tokenizer = Tokenizer::ids;
+    if (!given.contains("val-tokens")) settings.data.validation_tokens = Index{1} << 17;
+  }
   settings.classifier.layers = settings.model.layers;
   settings.classifier.width = settings.model.width;
   settings.optimizer.width = settings.model.width;

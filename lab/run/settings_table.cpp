@@ -103,17 +103,28 @@ Setting for_text(const RunSettings& run, Setting setting) {
   return std::move(setting).only_with(!run.has_images(), "--model transformer");
 }
 
+Setting validation_tokens(Index& most) {
+  Setting setting = integer("val-tokens", most, 1, std::numeric_limits<Index>::max(),
+                            "the most that an evaluation reads; all of a text, and 131072 of token files");
+  setting.print = [&] { return most > 0 ? std::to_string(most) : ""; };
+  return setting;
+}
+
 std::vector<Setting> data_settings(RunSettings& run) {
   DataSettings& data = run.data;
   const bool is_copy = data.is_copy_task(),
              is_decoded = !is_copy && !run.has_images() && data.tokenizer == Tokenizer::chars;
   return {
       text("data", data.source, "FILE|DIR|copy|tinyshakespeare|fashion-mnist",
-           "the text or the images to learn"),
+           "the text, token files (*.bin) or images to learn"),
       text("val-data", data.validation_source, "FILE",
            "for validation, instead of the data's last tenth or its test images")
           .only_with(!is_copy, "data other than copy"),
-      for_text(run, choice("tokenizer", data.tokenizer, "chars|bytes", "what a token is")),
+      for_text(run,
+               choice("tokenizer", data.tokenizer, "chars|bytes|ids", "what a token is; ids for token files")),
+      size("vocabulary", data.id_count, "how many ids there are")
+          .only_with(data.tokenizer == Tokenizer::ids, "token files and the ids tokenizer"),
+      for_text(run, validation_tokens(data.validation_tokens).only_with(!is_copy, "data other than copy")),
       for_text(run, choice("alphabet", data.alphabet, "full|basic",
                            "basic keeps a-z and some punctuation, in lower case")),
       text("encoding", data.encoding, "NAME", "of texts with no byte order mark")

@@ -51,7 +51,10 @@ class TextTask final : public Task {
   TextTask(const RunSettings& settings, Dataset data)
       : data_(std::move(data)),
         model_(settings.model, settings.seed,
-               device_with_room(settings, data_.training().tokens.size() + data_.validation().tokens.size())) {
+               device_with_room(settings,
+                                settings.data.holds_tokens(settings.data.source)
+                                    ? 0
+                                    : data_.training().tokens.size() + data_.validation().tokens.size())) {
     // A GPU's kernels refuse some sizes, and must do so before the run has written anything.
     if (model_.device() == Device::cuda) model_.logits(Tensor::of_ids({1, 1}, {0}));
   }
@@ -101,15 +104,29 @@ class ImageTask final : public Task {
   Classifier model_;
 };
 
-std::unique_ptr<Task> text_task(RunState& state, Encoding encoding) {
+Dataset open_token_files(RunState& state, Encoding encoding) {
+  const DataSettings& data = state.settings.data;
+  require(encoding == Encoding::keep || data.tokenizer != Tokenizer::chars,
+          "{} holds token ids, and the chars tokenizer needs a text; leave out --tokenizer", data.source);
+  state.size_the_model();
+  const TokenCorpus corpus(data, state.settings.model.vocabulary);
+  adopt_fingerprint(state, corpus.fingerprint);
+  return {corpus, data, state.settings.model.context};
+}
+
+Dataset read_text(RunState& state, Encoding encoding) {
   const RunSettings& settings = state.settings;
+  if (settings.data.holds_tokens(settings.data.source)) return open_token_files(state, encoding);
   const Corpus corpus(settings.data);
   adopt_fingerprint(state, corpus.fingerprint());
   if (encoding == Encoding::fit)
     state.vocabulary = Vocabulary(settings.data.tokenizer, {corpus.text, corpus.validation_text});
   state.size_the_model();
-  return std::make_unique<TextTask>(settings,
-                                    Dataset(corpus, state.vocabulary, settings.data, settings.model.context));
+  return {corpus, state.vocabulary, settings.data, settings.model.context};
+}
+
+std::unique_ptr<Task> text_task(RunState& state, Encoding encoding) {
+  return std::make_unique<TextTask>(state.settings, read_text(state, encoding));
 }
 
 std::unique_ptr<Task> image_task(RunState& state, Encoding encoding) {
@@ -132,10 +149,9 @@ std::unique_ptr<Task> make_task(RunState& state, Encoding encoding) {
 
 std::string data_fingerprint(const RunSettings& settings) {
   if (settings.has_images()) return ImageSet(settings.data).fingerprint();
-  const Corpus corpus(settings.data);
-  const Vocabulary vocabulary(settings.data.tokenizer, {corpus.text, corpus.validation_text});
-  const Dataset long_enough(corpus, vocabulary, settings.data, settings.model.context);
-  return corpus.fingerprint();
+  RunState state{settings};
+  read_text(state, Encoding::fit);
+  return state.data_fingerprint;
 }
 
 }  // namespace gyre::lab

@@ -39,6 +39,10 @@ void announce(const Trainer& trainer, const RunFolder& folder) {
                    name_of(settings.precision), kernels::on(settings.device).name, thread_count(),
                    thread_count() == 1 ? "" : "s"));
   tell(trainer.task().summary());
+  const Path source = settings.data.source, beside = is_directory(source) ? source : source.parent_path();
+  if (settings.data.tokenizer == Tokenizer::ids && settings.data.id_count == DataSettings().id_count &&
+      exists(beside / "meta.pkl"))
+    tell("meta.pkl is not read, so the model has GPT-2's ids; give that file's vocab_size as --vocabulary");
 }
 
 /// Takes the remaining steps, and returns the seconds that they took.

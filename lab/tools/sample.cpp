@@ -18,6 +18,8 @@ void keep_last(std::vector<std::int32_t>& ids, Index count) {
 
 std::vector<std::int32_t> encode_prompt(std::string_view prompt, const RunState& run) {
   const DataSettings& data = run.settings.data;
+  require(data.tokenizer != Tokenizer::ids,
+          "this model was trained with the tokenizer ids, which has no text for them");
   std::string text(prompt);
   if (data.tokenizer == Tokenizer::chars) text = decode(text, default_encoding, "the prompt");
   if (data.alphabet == Alphabet::basic) text = fold_case_and_quotes(text);
