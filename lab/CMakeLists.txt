@@ -14,7 +14,7 @@ add_library(gyre_lab
   data/text.cpp data/token_files.cpp data/tokens.cpp data/vocabulary.cpp
   report/html.cpp report/plot.cpp report/report.cpp
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
-  run/settings.cpp run/settings_table.cpp run/task.cpp run/train.cpp run/trainer.cpp
+  run/memory_estimate.cpp run/settings.cpp run/settings_table.cpp run/task.cpp run/train.cpp run/trainer.cpp
   study/arms_file.cpp study/figures.cpp study/lines.cpp study/measures.cpp study/record.cpp study/registration.cpp
   study/report.cpp study/runner.cpp study/statistics.cpp study/study.cpp study/study_file.cpp study/verdict.cpp
   support/json.cpp support/machine.cpp support/process.cpp support/terminal.cpp support/toml.cpp support/values.cpp

@@ -2,39 +2,14 @@
 
 #include "core/error.hpp"
 #include "lab/run/diagnostics.hpp"
-#include "lab/support/machine.hpp"
+#include "lab/run/memory_estimate.hpp"
 #include "lab/support/terminal.hpp"
 #include "lab/tools/parity.hpp"
 
 namespace gyre::lab {
 namespace {
 
-/// The numbers that the optimizer keeps for each hidden weight, counted on a small matrix.
-double state_per_weight(const optim::Settings& settings) {
-  const Shape shape{64, 64};
-  const Parameter sample{"sample", Role::hidden, Tensor::zeros(shape), Tensor::zeros(shape),
-                         MatrixView::plain(shape)};
-  double numbers = 0;
-  for (const auto& entry : optim::Optimizer({sample}, optim::routes(settings)).state())
-    numbers += entry.second.size();
-  return numbers / shape.elements();
-}
-
-/// The run's device, once it is known to work and to have room.
-Device device_with_room(const RunSettings& settings, double data_bytes) {
-  constexpr double f32 = sizeof(float);
-  // A weight has its value, its gradient, the optimizer's state, a packed copy for each pass, and a copy to
-  // measure a step from.
-  const double per_weight = f32 * (3 + state_per_weight(settings.optimizer)) + 2 * size_of(settings.precision);
-  const Workload work{settings.sizes(), settings.device,      settings.precision, Passes::forward_and_backward,
-                      settings.batch,   settings.positions(), settings.accumulate};
-  const double parameters = parameter_count(work.model);
-  const double batch = f32 * settings.batch * (3.0 * work.positions + settings.classifier.features);
-  require_memory(per_weight * parameters + work.activation_bytes() + batch +
-                     (settings.device == Device::cpu ? data_bytes : 0),
-                 fmt::format("training {:.3g} parameters on batches of {} {}", parameters, settings.batch,
-                             settings.has_images() ? "images" : fmt::format("x {} tokens", work.positions)),
-                 settings.device);
+Device verified_device(const RunSettings& settings) {
   return verified(settings.device, settings.precision, settings.optimizer.optimizer);
 }
 
@@ -49,12 +24,9 @@ void adopt_fingerprint(RunState& state, const std::string& fingerprint) {
 class TextTask final : public Task {
  public:
   TextTask(const RunSettings& settings, Dataset data)
-      : data_(std::move(data)),
-        model_(settings.model, settings.seed,
-               device_with_room(settings,
-                                settings.data.holds_tokens(settings.data.source)
-                                    ? 0
-                                    : data_.training().tokens.size() + data_.validation().tokens.size())) {
+      : Task(settings),
+        data_(std::move(data)),
+        model_(settings.model, settings.seed, verified_device(settings)) {
     // A GPU's kernels refuse some sizes, and must do so before the run has written anything.
     if (model_.device() == Device::cuda) model_.logits(Tensor::of_ids({1, 1}, {0}));
   }
@@ -80,10 +52,10 @@ class TextTask final : public Task {
 class ImageTask final : public Task {
  public:
   ImageTask(const RunSettings& settings, ImageSet data, const ImageFormat& format)
-      : data_(std::move(data)),
+      : Task(settings),
+        data_(std::move(data)),
         format_(format),
-        model_(settings.classifier, settings.seed,
-               device_with_room(settings, data_.training().pixels.size() + data_.validation().pixels.size())) {}
+        model_(settings.classifier, settings.seed, verified_device(settings)) {}
 
   const Model& model() const override { return model_; }
   Batch batch(std::uint64_t seed, Index step, Index size) const override {
@@ -142,6 +114,8 @@ std::unique_ptr<Task> image_task(RunState& state, Encoding encoding) {
 }
 
 }  // namespace
+
+Task::Task(const RunSettings& settings) : memory_estimate_(require_room(settings)) {}
 
 std::unique_ptr<Task> make_task(RunState& state, Encoding encoding) {
   return (state.settings.has_images() ? image_task : text_task)(state, encoding);

@@ -18,6 +18,14 @@ class Task {
   virtual Metrics diagnose(DType precision) const = 0;
   /// A line about the data.
   virtual std::string summary() const = 0;
+  /// The bytes that the run will hold on its device at its peak.
+  double memory_estimate() const { return memory_estimate_; }
+
+ protected:
+  explicit Task(const RunSettings& settings);
+
+ private:
+  double memory_estimate_;
 };
 
 /// Whether the vocabulary, or the images' format, is the state's own or is to be fitted to the data.

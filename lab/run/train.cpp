@@ -10,6 +10,7 @@
 #include "lab/run/folder.hpp"
 #include "lab/run/trainer.hpp"
 #include "lab/support/deferred_stop.hpp"
+#include "lab/support/machine.hpp"
 #include "lab/support/terminal.hpp"
 
 // A run survives a kill at any moment because of the order of its writes: config.toml first, and then at each
@@ -43,6 +44,8 @@ void announce(const Trainer& trainer, const RunFolder& folder) {
   if (settings.data.tokenizer == Tokenizer::ids && settings.data.id_count == DataSettings().id_count &&
       exists(beside / "meta.pkl"))
     tell("meta.pkl is not read, so the model has GPT-2's ids; give that file's vocab_size as --vocabulary");
+  tell(fmt::format("expected to need about {} of {}memory", format_bytes(trainer.task().memory_estimate()),
+                   settings.device == Device::cuda ? "GPU " : ""));
 }
 
 /// Takes the remaining steps, and returns the seconds that they took.
@@ -93,6 +96,7 @@ RunResult finish(Trainer& trainer, const RunFolder& folder, const TrainOptions& 
     try_to_report(folder, options);
     throw;
   }
+  if (trainer.state().settings.device == Device::cpu) tell("memory peaked at " + format_bytes(peak_memory()));
   if (options.report) options.report(folder.path());
   return {folder.path(), trainer.state().settings, read_metrics(folder / metrics_name), seconds};
 }

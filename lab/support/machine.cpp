@@ -36,6 +36,15 @@ double cgroup_limit() {
   return limit;
 }
 
+/// From a line of /proc/self/status, such as "VmRSS: 5120 kB".
+double own_memory(std::string_view label) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(label)) return 1024 * std::stod(line.substr(label.size()));
+  }
+  return 0;
+}
+
 }  // namespace
 
 Device parse_device(std::string_view text) { return parse_enum<Device>("device", text, "cpu|cuda"); }
@@ -49,6 +58,10 @@ DType parse_precision(std::string_view text, Device device) {
 int parse_threads(std::string_view text) {
   return static_cast<int>(parse_integer("threads", text, 1, max_thread_count));
 }
+
+double resident_memory() { return own_memory("VmRSS:"); }
+
+double peak_memory() { return own_memory("VmHWM:"); }
 
 double memory_limit() {
   double limit = std::min(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), cgroup_limit());

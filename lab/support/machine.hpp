@@ -14,6 +14,10 @@ Device parse_device(std::string_view text);
 DType parse_precision(std::string_view text, Device device);
 int parse_threads(std::string_view text);
 
+/// The bytes that this process holds, and the most that it has held.
+double resident_memory();
+double peak_memory();
+
 /// In bytes: the least of the physical memory, the limits of the process's cgroups, and its own limits.
 double memory_limit();
 /// Refuses a job that needs more than that, or than the GPU has: "WHAT needs about 9.1 GB of memory, but …".

@@ -115,6 +115,22 @@ TEST_F(CommandLine, TheMemoryEstimateHonoursResourceLimits) {
   expect_refusal(tiny_run + "--width 8192", "at most 4.1 GB", "export OMP_NUM_THREADS=1 && ulimit -v 4000000");
 }
 
+TEST_F(CommandLine, TheMemoryEstimateIsNearThePeakWhichAccumulationLowers) {
+  const auto peak_of = [](const std::string& flags) {
+    const std::string errors = run_gyre(tiny_run + "--steps 2 --threads 1 " + flags).errors;
+    const auto megabytes_after = [&](const std::string& words) {
+      return std::stod(errors.substr(errors.find(words) + words.size()));
+    };
+    const double peak = megabytes_after("peaked at ");
+    EXPECT_NEAR(megabytes_after("need about ") / peak, 1, 0.3) << errors;
+    return peak;
+  };
+  peak_of("--width 256 --layers 4 --optimizer adamw");
+  write_file("ids.bin", std::string(1000, '\0'));
+  const std::string large_vocabulary = "--data ids.bin --batch 20 --val-tokens 12 ";
+  EXPECT_LT(peak_of(large_vocabulary + "--accumulate 10"), peak_of(large_vocabulary));
+}
+
 TEST_F(CommandLine, TheRecordedConfigurationRepeatsTheRun) {
   output_of(tiny_run + "--optimizer mona --no-nesterov --betas 0.8 0.9 --mona-alpha -3 --schedule cosine");
   EXPECT_THAT(read_file("runs/mona-1/config.toml"),
