@@ -12,6 +12,7 @@ add_library(gyre_lab
   bench/benchmarks.cpp bench/cublas.cpp bench/openblas.cpp bench/timing.cpp bench/yardstick.cpp
   data/copy_task.cpp data/dataset.cpp data/download.cpp data/image_files.cpp data/image_set.cpp
   data/text.cpp data/token_files.cpp data/tokens.cpp data/vocabulary.cpp
+  ranks/launch.cpp ranks/ranks.cpp
   report/html.cpp report/plot.cpp report/report.cpp
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
   run/memory_estimate.cpp run/settings.cpp run/settings_table.cpp run/task.cpp run/train.cpp run/trainer.cpp
@@ -40,6 +41,27 @@ add_library(gyre_cli OBJECT
 target_link_libraries(gyre_cli PUBLIC gyre_lab PRIVATE CLI11::CLI11)
 target_compile_definitions(gyre_cli PRIVATE
   GYRE_VERSION="${PROJECT_VERSION}" GYRE_STUDIES="${PROJECT_SOURCE_DIR}/studies")
+
+# Only the program links MPI. NCCL is loaded when a run asks for it, so building needs its header alone.
+target_sources(gyre_cli PRIVATE ranks/mpi.cpp ranks/nccl.cpp)
+option(GYRE_MPI "Train on several ranks, if MPI is found" ON)
+if(GYRE_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+if(MPI_CXX_FOUND)
+  target_compile_definitions(gyre_cli PRIVATE GYRE_MPI)
+  target_link_libraries(gyre_cli PRIVATE MPI::MPI_CXX)
+  if(CUDAToolkit_FOUND)
+    find_path(GYRE_NCCL_INCLUDE nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  endif()
+  if(GYRE_NCCL_INCLUDE)
+    target_compile_definitions(gyre_cli PRIVATE GYRE_NCCL)
+    target_include_directories(gyre_cli SYSTEM PRIVATE ${GYRE_NCCL_INCLUDE})
+    target_link_libraries(gyre_cli PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
+  endif()
+endif()
+
 add_executable(gyre cli/main.cpp)
 target_link_libraries(gyre PRIVATE gyre_cli)
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "autograd/arithmetic.hpp"
 #include "autograd/tape.hpp"
 #include "core/device.hpp"
 #include "core/error.hpp"
@@ -59,9 +60,15 @@ Index gpu_shard_tokens(const Workload& work) {
 
 Sharding sharding_of(const Model& model, const Batch& batch, const StepOptions& options) {
   check(batch);
+  if (batch.whole && batch.inputs.size(0) == 0) return {0, 1};
   return Sharding::of({model.sizes(), model.device(), options.precision, Passes::forward_and_backward,
                        batch.inputs.size(0), batch.targets.shape().product(1, batch.targets.shape().rank()),
                        options.accumulate});
+}
+
+Batch::Whole whole_of(const Batch& batch) {
+  if (batch.whole) return *batch.whole;
+  return {0, batch.targets.size(), batch.weights ? total(batch.weights) : 1.0 * batch.targets.size()};
 }
 
 /// out = the largest entries of x, over the axes where out has size 1.
@@ -73,7 +80,8 @@ void queue_gradients(const Tensor& losses, const Model& model, const Batch& batc
   const Sharding sharding = sharding_of(model, batch, options);
   require(sharding.count() == losses.size(), "train_steps: one batch has {} shards, and another {}",
           losses.size(), sharding.count());
-  const double divisor = batch.weights ? total(batch.weights) : batch.targets.size();
+  const Batch::Whole whole = whole_of(batch);
+  const double divisor = whole.weight;
   const PackedWeights packed = model.parameters().pack(options.precision, Passes::forward_and_backward);
   const Tensor& peaks = model.logit_peaks();
   const Tensor shard_peaks = options.watch_logits && peaks
@@ -82,12 +90,12 @@ void queue_gradients(const Tensor& losses, const Model& model, const Batch& batc
   differentiate_into(losses, model.parameters().leaves(), [&](Index shard) {
     std::vector<AttentionStatistics> blocks;
     std::vector<RouterStatistics> routers;
-    const Var logits =
-        model.logits(sharding.part(batch.inputs, shard), {.precision = options.precision,
-                                                          .dropout = options.dropout,
-                                                          .first_sequence = sharding.first(shard),
-                                                          .statistics = shard_peaks ? &blocks : nullptr,
-                                                          .routers = &routers});
+    const Var logits = model.logits(sharding.part(batch.inputs, shard),
+                                    {.precision = options.precision,
+                                     .dropout = options.dropout,
+                                     .first_sequence = whole.first_sequence + sharding.first(shard),
+                                     .statistics = shard_peaks ? &blocks : nullptr,
+                                     .routers = &routers});
     for (Index i = 0; i < std::ssize(blocks); ++i) {
       keep_largest(shard_peaks[shard][i].reshape({peaks.size(1), 1}), blocks[i].peak);
     }
@@ -95,11 +103,27 @@ void queue_gradients(const Tensor& losses, const Model& model, const Batch& batc
                              {.weights = sharding.part(batch.weights, shard), .divisor = divisor});
     // A router's penalty joins the gradient but not the value, so that every model reports the same loss.
     for (const RouterStatistics& router : routers) {
-      loss = loss + 1.0F / batch.targets.size() * (router.penalty - Var(router.penalty.value()));
+      loss = loss + 1.0F / whole.targets * (router.penalty - Var(router.penalty.value()));
     }
     return loss;
   });
+  if (shard_peaks && losses.size() == 0) return fill(peaks, -INFINITY);
   if (shard_peaks) keep_largest(peaks, shard_peaks);
+}
+
+/// The step of one of several ranks. `loss` gets that of the whole batch.
+void queue_shared_step(const Tensor& loss, const Model& model, optim::Optimizer& optimizer, const Step& step,
+                       const Ranks& ranks) {
+  kernels::as_one_graph(model.device(), [&] {
+    const Index shards = sharding_of(model, step.batch, step.options).count();
+    const Tensor losses = Tensor::empty({shards}, DType::f32, model.device());
+    queue_gradients(losses, model, step.batch, step.options);
+    loss.copy_from(shards > 0 ? sum_to({1}, losses) : Tensor::zeros({1}, DType::f32, model.device()));
+  });
+  ranks.reduce(loss, Ranks::Reduction::sum);
+  if (step.options.watch_logits && model.logit_peaks())
+    ranks.reduce(model.logit_peaks(), Ranks::Reduction::max);
+  optimizer.queue_step(step.schedule_factor, loss);
 }
 
 }  // namespace
@@ -136,15 +160,20 @@ double train_step(const Model& model, optim::Optimizer& optimizer, const Batch& 
 }
 
 std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer, Index count,
-                                FunctionRef<Step(Index)> step_of) {
+                                FunctionRef<Step(Index)> step_of, const Ranks& ranks) {
   const Index taken_before = optimizer.steps_taken();
   Tensor shard_losses;
   for (Index i = 0; i < count; ++i) {
-    Step step = step_of(i);
+    Step step;
+    ranks.agree([&] { step = step_of(i); });
     step.options.watch_logits |= optimizer.reads_logits();
     if (i == 0) {
-      const Index shards = sharding_of(model, step.batch, step.options).count();
+      const Index shards = ranks.count() > 1 ? 1 : sharding_of(model, step.batch, step.options).count();
       shard_losses = Tensor::empty({count, shards}, DType::f32, model.device());
+    }
+    if (ranks.count() > 1) {
+      queue_shared_step(shard_losses[i], model, optimizer, step, ranks);
+      continue;
     }
     kernels::as_one_graph(model.device(), [&] {
       queue_gradients(shard_losses[i], model, step.batch, step.options);
@@ -155,12 +184,14 @@ std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer,
   shard_losses = shard_losses.to(Device::cpu);
   std::vector<double> losses;
   for (Index i = 0; i < count; ++i) losses.push_back(total(shard_losses[i]));
-  try {
-    optimizer.finish_steps();
-  } catch (const Diverged& failure) {
-    if (std::isfinite(losses.at(optimizer.steps_taken() - taken_before))) throw;
-    throw Diverged(fmt::format("{}: {}", failure.what(), cause_of_divergence(model)));
-  }
+  ranks.agree([&] {
+    try {
+      optimizer.finish_steps();
+    } catch (const Diverged& failure) {
+      if (std::isfinite(losses.at(optimizer.steps_taken() - taken_before))) throw;
+      throw Diverged(fmt::format("{}: {}", failure.what(), cause_of_divergence(model)));
+    }
+  });
   return losses;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lab/ranks/ranks.hpp"
 #include "models/transformer.hpp"
 #include "optim/optimizer.hpp"
 
@@ -11,6 +12,14 @@ struct Batch {
   Tensor inputs, targets;
   /// How often each target counts in the loss; once if absent.
   Tensor weights;
+
+  /// The whole step's batch, where this is one rank's part of it. Such a part may be empty.
+  struct Whole {
+    Index first_sequence, targets;
+    /// Of all its targets together.
+    double weight;
+  };
+  std::optional<Whole> whole;
 };
 
 /// What a batch asks of a device.
@@ -52,6 +61,7 @@ struct StepOptions {
 };
 
 /// Leaves the gradients of the batch's weighted mean loss in the model's parameters, and returns that loss.
+/// Those of a batch's parts add up to the whole's.
 double compute_gradients(const Model& model, const Batch& batch, const StepOptions& options);
 
 /// One whole training step. Returns the loss before it. If the loss or a gradient is not finite, throws
@@ -67,7 +77,8 @@ struct Step {
 
 /// The same for steps 0 … count − 1, whose batches are cut alike. On a GPU each is one graph, which the host
 /// prepares while the last one runs; it waits only at the end. The steps before one that diverges stay taken.
+/// With several ranks, each gives its part of the batch and an optimizer that has them as its peers.
 std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer, Index count,
-                                FunctionRef<Step(Index)> step_of);
+                                FunctionRef<Step(Index)> step_of, const Ranks& ranks = Ranks::alone());
 
 }  // namespace gyre::lab

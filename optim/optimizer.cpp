@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/device.hpp"
 #include "core/error.hpp"
@@ -83,14 +84,52 @@ Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, Op
               parameter.logit_factor};
     for (const Stage& stage : recipe.stages) {
       if (stage.start) stage.start(slot);
-      if (!stage.limits) continue;
-      for (const Limit& limit : stage.limits(slot))
-        caps_.push_back({kernels::as_matrices(limit.matrices), limit.cap});
     }
     members_.push_back({parameter, std::move(slot)});
     costs_.push_back(cost_of(recipe, view));
   }
+  if (options.peers != nullptr) choose_owners();
+  for (const Member& member : members_) {
+    for (const Stage& stage : recipe_of(member.parameter.role).stages) {
+      if (!stage.limits) continue;
+      // Every peer asks, so that all refuse a bound that cannot be kept.
+      for (const Limit& limit : stage.limits(member.slot)) {
+        if (owns(member)) caps_.push_back({kernels::as_matrices(limit.matrices), limit.cap});
+      }
+    }
+  }
   is_inside_bounds_ = !is_bounded();
+}
+
+// Costliest first, each to the peer with the least so far.
+void Optimizer::choose_owners() {
+  std::vector<std::size_t> order(members_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return costs_[i]; });
+  std::vector<double> loads(options_.peers->count());
+  for (const std::size_t i : order) {
+    const auto lightest = std::ranges::min_element(loads);
+    members_[i].owner = static_cast<int>(lightest - loads.begin());
+    *lightest += costs_[i];
+  }
+}
+
+std::vector<Owned> Optimizer::owned(Tensor Parameter::*part) const {
+  std::vector<Owned> tensors;
+  tensors.reserve(members_.size());
+  for (const Member& member : members_) tensors.push_back({member.parameter.*part, member.owner});
+  return tensors;
+}
+
+Tensor Optimizer::sum_gradients() const {
+  options_.peers->sum_at_owners(owned(&Parameter::gradient));
+  Tensor norms = Tensor::zeros({std::ssize(members_)}, DType::f32, device_);
+  kernels::side_by_side(device_, std::ssize(members_), [&](Index i) {
+    const Tensor& gradient = members_[i].parameter.gradient;
+    if (owns(members_[i])) norm(norms[i], gradient.reshape({gradient.size()}));
+  });
+  options_.peers->reduce(norms, Peers::Reduction::sum);
+  return norms;
 }
 
 bool Optimizer::is_bounded() const {
@@ -161,6 +200,7 @@ void Optimizer::step_members(float schedule_factor) {
   std::vector<Member*> staged;
   std::vector<double> costs;
   for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (!owns(members_[i])) continue;
     if (const auto step = fused_step(members_[i], schedule_factor)) {
       fused.push_back(*step);
     } else {
@@ -174,7 +214,11 @@ void Optimizer::step_members(float schedule_factor) {
 }
 
 void Optimizer::step(float schedule_factor) {
-  kernels::as_one_graph(device_, [&] { queue_step(schedule_factor); });
+  if (options_.peers != nullptr) {
+    queue_step(schedule_factor);
+  } else {
+    kernels::as_one_graph(device_, [&] { queue_step(schedule_factor); });
+  }
   finish_steps();
 }
 
@@ -185,11 +229,15 @@ void Optimizer::queue_step(float schedule_factor, const Tensor& losses) {
   require(!losses || (losses.dtype() == DType::f32 && losses.device() == device_),
           "optimizer: the losses must be f32, on {}", name_of(device_));
   std::vector<kernels::View> gradients(members_.size());
-  std::ranges::transform(members_, gradients.begin(),
-                         [](const Member& member) { return kernels::as_flat(member.parameter.gradient); });
+  // The check takes only each gradient's norm, so that can stand in for one which another peer holds.
+  const Tensor norms = options_.peers != nullptr ? sum_gradients() : Tensor();
+  for (Index i = 0; i < std::ssize(members_); ++i)
+    gradients[i] = kernels::as_flat(norms ? norms[i] : members_[i].parameter.gradient);
   kernels::check_step(device_,
                       {verdict(), gradients, kernels::as_flat(losses), options_.clip, steps_taken_ + 1});
   kernels::unless(device_, &verdict()->halted, [&] { step_members(schedule_factor); });
+  if (options_.peers != nullptr) options_.peers->copy_from_owners(owned(&Parameter::value));
+  is_state_gathered_ = options_.peers == nullptr;
   ++steps_taken_;
 }
 
@@ -205,6 +253,15 @@ void Optimizer::finish_steps() {
                                   ? "the loss"
                                   : "the gradient of " + members_[found.culprit].parameter.name;
   throw Diverged(fmt::format("step {}: {} is not finite", found.halted_step, culprit));
+}
+
+void Optimizer::gather_state() {
+  if (std::exchange(is_state_gathered_, true)) return;
+  std::vector<Owned> buffers;
+  for (const Member& member : members_) {
+    for (const auto& entry : member.slot.state) buffers.push_back({entry.second, member.owner});
+  }
+  options_.peers->copy_from_owners(buffers);
 }
 
 std::map<std::string, Tensor> Optimizer::state() const {

@@ -7,6 +7,7 @@
 
 #include "core/parameter.hpp"
 #include "kernels/flow.hpp"
+#include "optim/peers.hpp"
 #include "optim/stage.hpp"
 
 namespace gyre::optim {
@@ -19,6 +20,9 @@ struct OptimizerOptions {
   DType precision = DType::f32;
   /// The largest norm of all the gradients together; 0 for no clipping.
   float clip = 0;
+  /// With these, a step is on the sum of their gradients. Each parameter has an owner, which alone steps it and
+  /// then sends it to the rest. They must outlive the optimizer.
+  const Peers* peers = nullptr;
 };
 
 /// Sends each parameter through the recipe for its role.
@@ -42,7 +46,7 @@ class Optimizer {
 
   /// `step` in two halves, so that a GPU can take many steps before the host waits for it. The first step with
   /// a gradient or one of its f32 `losses` not finite changes nothing, and nor do those after it. Finishing
-  /// then throws Diverged, and counts only the steps before it as taken.
+  /// then throws Diverged, and counts only the steps before it as taken. Peers must give the same losses.
   void queue_step(float schedule_factor, const Tensor& losses = {});
   void finish_steps();
 
@@ -51,6 +55,8 @@ class Optimizer {
   double gradient_norm() const { return gradient_norm_; }
   const Recipe& recipe_of(Role role) const { return routes_.at(role); }
 
+  /// Brings each peer's buffers up to date with their owners'. Peers call this together, before `state`.
+  void gather_state();
   /// Every buffer, in place, keyed "parameter.stage.buffer".
   std::map<std::string, Tensor> state() const;
   /// Copies in what `state` gave after that many steps. Refuses a missing, surplus or misshapen buffer.
@@ -60,9 +66,17 @@ class Optimizer {
   struct Member {
     Parameter parameter;
     Slot slot;
+    int owner = 0;
   };
 
   kernels::Verdict* verdict() const { return reinterpret_cast<kernels::Verdict*>(verdict_.address()); }
+  bool owns(const Member& member) const {
+    return options_.peers == nullptr || member.owner == options_.peers->rank();
+  }
+  void choose_owners();
+  std::vector<Owned> owned(Tensor Parameter::*part) const;
+  /// Sums the peers' gradients at their owners, and gives every peer the norms of the sums.
+  Tensor sum_gradients() const;
   Tensor clipped(const Tensor& gradient) const;
   Update update_of(const Member& member, float schedule_factor) const;
   void step_member(Member& member, float schedule_factor) const;
@@ -79,6 +93,7 @@ class Optimizer {
   /// The bytes of a kernels::Verdict, on the device.
   Tensor verdict_;
   bool is_inside_bounds_ = false;
+  bool is_state_gathered_ = true;
   Index steps_taken_ = 0;
   double gradient_norm_ = 0;
 };

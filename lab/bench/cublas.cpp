@@ -3,15 +3,14 @@
 #ifdef GYRE_CUBLAS
 
 #include <cublasLt.h>
-#include <dlfcn.h>
 
 #include <memory>
 
 #include "core/error.hpp"
 #include "kernels/flow.hpp"
+#include "lab/support/gpu_library.hpp"
 
-// Finds a function of the loaded library, with the type that the header gives it.
-#define GYRE_CUBLAS_CALL(name, ...) check_cublas(function<decltype(name)>(#name)(__VA_ARGS__), #name)
+#define GYRE_CUBLAS_CALL(name, ...) check_cublas(GYRE_LOADED(name)(__VA_ARGS__), #name)
 
 namespace gyre::lab {
 namespace {
@@ -21,28 +20,13 @@ using kernels::View;
 /// What NVIDIA recommends for Hopper, and more than for older cards.
 constexpr Index workspace_bytes = Index{32} << 20;
 
-template <class Function>
-Function* function(const char* name) {
-  void* const address = dlsym(RTLD_DEFAULT, name);
-  if (address == nullptr) throw Error(fmt::format("cuBLAS lacks {}", name));
-  return reinterpret_cast<Function*>(address);
-}
-
 void check_cublas(cublasStatus_t status, const char* name) {
   if (status != CUBLAS_STATUS_SUCCESS)
     throw Error(fmt::format("{} failed with status {}", name, static_cast<int>(status)));
 }
 
 /// The calls below are the same in both versions.
-bool load_cublas() {
-  if (dlsym(RTLD_DEFAULT, "cublasLtMatmul") != nullptr) return true;
-  for (const std::string folder : {"", "/usr/local/cuda/lib64/"}) {
-    for (const char* file : {"libcublasLt.so.13", "libcublasLt.so.12"}) {
-      if (dlopen((folder + file).c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr) return true;
-    }
-  }
-  return false;
-}
+bool load_cublas() { return load_gpu_library("cublasLtMatmul", {"libcublasLt.so.13", "libcublasLt.so.12"}); }
 
 struct Library {
   Library() { GYRE_CUBLAS_CALL(cublasLtCreate, &handle); }
@@ -61,8 +45,7 @@ auto layout_of(const View& view) {
   cublasLtMatrixLayout_t layout = nullptr;
   GYRE_CUBLAS_CALL(cublasLtMatrixLayoutCreate, &layout, view.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F,
                    stored.rows, stored.cols, stored.leading);
-  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> owned(
-      layout, function<decltype(cublasLtMatrixLayoutDestroy)>("cublasLtMatrixLayoutDestroy"));
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> owned(layout, GYRE_LOADED(cublasLtMatrixLayoutDestroy));
   const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
     GYRE_CUBLAS_CALL(cublasLtMatrixLayoutSetAttribute, layout, attribute, &value, sizeof value);
   };
@@ -76,8 +59,7 @@ void multiply_on_gpu(const kernels::Gemm& product) {
   const kernels::Gemm op = by_columns(product);
   cublasLtMatmulDesc_t how = nullptr;
   GYRE_CUBLAS_CALL(cublasLtMatmulDescCreate, &how, CUBLAS_COMPUTE_32F, CUDA_R_32F);
-  const std::shared_ptr<cublasLtMatmulDescOpaque_t> owned(
-      how, function<decltype(cublasLtMatmulDescDestroy)>("cublasLtMatmulDescDestroy"));
+  const std::shared_ptr<cublasLtMatmulDescOpaque_t> owned(how, GYRE_LOADED(cublasLtMatmulDescDestroy));
   const auto orient = [&](cublasLtMatmulDescAttributes_t operand, const View& view) {
     const std::int32_t order = Columns(view).is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     GYRE_CUBLAS_CALL(cublasLtMatmulDescSetAttribute, how, operand, &order, sizeof order);
@@ -112,7 +94,7 @@ Yardstick cublas() {
       .name = "cuBLAS", .device = Device::cuda, .gemm = multiply_on_gpu, .newton_schulz = iterate_on_gpu};
   if (!load_cublas()) return {nullptr, "libcublasLt.so was not found; add its folder to LD_LIBRARY_PATH"};
   library();
-  const std::size_t version = function<decltype(cublasLtGetVersion)>("cublasLtGetVersion")();
+  const std::size_t version = GYRE_LOADED(cublasLtGetVersion)();
   return {&backend, fmt::format("cuBLAS {}.{}.{}", version / 10000, version / 100 % 100, version % 100), true};
 }
 

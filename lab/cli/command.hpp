@@ -82,6 +82,9 @@ struct Command {
   std::function<Outcome(const Arguments&)> run;
   /// Adds --precision, --device and --threads. The thread count is set before `run`.
   bool computes = true;
+  /// Whether the ranks of an MPI launcher run it together. Any other command refuses them, unless each has a
+  /// --shard.
+  bool joins_ranks = false;
 };
 
 /// Runs the command that the arguments name, prints its outcome or one line of error, and returns the exit

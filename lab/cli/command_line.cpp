@@ -10,6 +10,8 @@
 #include "core/parallel.hpp"
 #include "kernels/backend.hpp"
 #include "lab/cli/command.hpp"
+#include "lab/ranks/launch.hpp"
+#include "lab/ranks/mpi.hpp"
 #include "lab/support/machine.hpp"
 #include "lab/support/terminal.hpp"
 
@@ -87,8 +89,8 @@ void declare(CLI::App& parser, const Option& option, Arguments::Values& given) {
   if (option.form == Form::positionals) declared->expected(1, -1)->allow_extra_args();
 }
 
-int run(Command command, int count, const char* const* words) {
-  add_common_options(command);
+/// Nothing if the user has asked for help, and got it.
+std::optional<Arguments> parse(const Command& command, int count, const char* const* words) {
   Arguments::Values given;
   CLI::App parser;
   for (const Option& option : command.options) declare(parser, option, given);
@@ -96,44 +98,65 @@ int run(Command command, int count, const char* const* words) {
     parser.parse(count, words);
   } catch (const CLI::CallForHelp&) {
     print(help_of(command));
-    return 0;
+    return std::nullopt;
   } catch (const CLI::ExtrasError&) {
     refuse("unexpected argument '{}'; see `gyre {} --help`", parser.remaining().front(), command.name);
   } catch (const CLI::ParseError& fault) {
     refuse("{}; see `gyre {} --help`", fault.what(), command.name);
   }
 
-  const Arguments arguments(command.options, given);
+  Arguments arguments(command.options, given);
+  const int copies = Launch::of_this_process().count;
+  require(copies <= 1 || command.joins_ranks || arguments.has("shard"),
+          "`gyre {}` would do the same work {} times: only `train` and `study run --shard` take several "
+          "ranks; start it once, or with `srun --mpi=none`",
+          command.name, copies);
   if (command.computes) {
     kernels::on(arguments.device());  // Refuses a bad GYRE_ISA before any work.
     arguments.precision();
     set_thread_count(parse_threads(arguments.text("threads")));
   }
-  const Outcome outcome = command.run(arguments);
-  print(arguments.is_on("json") || outcome.wants_json ? outcome.json.text() + "\n" : outcome.text);
+  return arguments;
+}
+
+int run(Command command, int count, const char* const* words, const Ranks& ranks) {
+  add_common_options(command);
+  std::optional<Arguments> arguments;
+  ranks.agree([&] { arguments = parse(command, count, words); });
+  if (!arguments) return 0;
+  const Outcome outcome = command.run(*arguments);
+  print(arguments->is_on("json") || outcome.wants_json ? outcome.json.text() + "\n" : outcome.text);
   return outcome.exit_status;
 }
 
-int dispatch(const std::vector<Command>& commands, int count, const char* const* words) {
+int dispatch(const std::vector<Command>& commands, int count, const char* const* words, const Ranks& ranks) {
   if (count < 2) {
     tell(help_of(commands));
     return bad_input;
   }
   const std::string_view first = words[1];
   if (first == "help" && count > 2 && words[2] != first)
-    return dispatch(commands, 3, std::array{words[0], words[2], "--help"}.data());
+    return dispatch(commands, 3, std::array{words[0], words[2], "--help"}.data(), ranks);
   if (first == "--help" || first == "-h" || first == "help" || first == "--version") {
     print(first == "--version" ? "gyre " GYRE_VERSION "\n" : help_of(commands));
     return 0;
   }
   const auto command = std::ranges::find(commands, first, &Command::name);
   require(command != commands.end(), "unknown command '{}'; see `gyre --help`", first);
-  return run(*command, count - 1, words + 1);
+  return run(*command, count - 1, words + 1, ranks);
 }
 
-int complain(std::string message, int exit_status) {
+int complain(const std::exception& fault, const Ranks& ranks) {
+  const int exit_status = dynamic_cast<const InputError*>(&fault) != nullptr ? bad_input : failed;
+  std::string message = dynamic_cast<const std::bad_alloc*>(&fault) != nullptr ? "out of memory" : fault.what();
   std::ranges::replace(message, '\n', ' ');
-  tell("gyre: " + message);
+  if (ranks.count() == 1 || dynamic_cast<const CommonFailure*>(&fault) != nullptr) {
+    tell("gyre: " + message);
+  } else {
+    set_silent(false);
+    tell(fmt::format("gyre: {}: {}", ranks.name(), message));
+    ranks.abort(exit_status);
+  }
   return exit_status;
 }
 
@@ -141,18 +164,20 @@ int complain(std::string message, int exit_status) {
 
 int run_command_line(const std::vector<Command>& commands, int count, const char* const* words) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit then fails as on a full disk.
+  const Ranks* ranks = &Ranks::alone();
   try {
-    return dispatch(commands, count, words);
-  } catch (const InputError& fault) {
-    return complain(fault.what(), bad_input);
-  } catch (const std::bad_alloc&) {
-    return complain("out of memory", failed);
+    const auto command =
+        std::ranges::find(commands, std::string_view(count > 1 ? words[1] : ""), &Command::name);
+    if (command != commands.end() && command->joins_ranks) ranks = &join_ranks();
+    set_silent(ranks->rank() > 0);
+    return dispatch(commands, count, words, *ranks);
   } catch (const std::exception& fault) {
-    return complain(fault.what(), failed);
+    return complain(fault, *ranks);
   }
 }
 
 void print(std::string_view text) {
+  if (is_silent()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
   }

@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "kernels/backend.hpp"
 #include "lab/cli/commands.hpp"
+#include "lab/ranks/mpi.hpp"
 #include "lab/report/report.hpp"
 #include "lab/run/config_file.hpp"
 #include "lab/run/folder.hpp"
@@ -34,8 +35,11 @@ JsonObject json_of(const RunResult& run) {
 
 Outcome run_train(const Arguments& arguments) {
   Given given = flags_of(arguments);
-  if (given.erase("config") > 0) given = overlay(read_config(arguments.text("config")), given);
-  const RunResult run = train(given, {.report = write_run_report});
+  const Ranks& ranks = join_ranks();
+  ranks.agree([&] {
+    if (given.erase("config") > 0) given = overlay(read_config(arguments.text("config")), given);
+  });
+  const RunResult run = train(given, {.ranks = ranks, .report = write_run_report});
   const Metrics& last = run.history.back();
   const std::string report = run.folder / report_name;
   const std::string accuracy =
@@ -108,6 +112,7 @@ Command demo_command() {
 
 Command train_command() {
   Command command{"train", "Train a transformer on a text, or an MLP on images", {}, run_train};
+  command.joins_ranks = true;
   command.options.push_back({"config", "FILE", "TOML with any of the flags below as keys; flags win"});
   RunSettings defaults;
   for (const Setting& setting : settings_table(defaults)) {

@@ -1,6 +1,7 @@
 #include "lab/data/dataset.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.hpp"
 #include "lab/data/download.hpp"
@@ -121,12 +122,19 @@ Dataset::Dataset(const Corpus& corpus, const Vocabulary& vocabulary, const DataS
 Dataset::Dataset(const TokenCorpus& corpus, const DataSettings& settings, Index context)
     : Dataset(corpus.training, corpus.validation, settings, context) {}
 
-Batch Dataset::batch(std::uint64_t seed, Index step, Index sequences) const {
+Batch Dataset::batch(std::uint64_t seed, Index step, Index sequences, Share share) const {
   const Random random = Random(seed).fork("batches").fork(step);
   std::vector<Index> starts(sequences);
   for (Index i = 0; i < sequences; ++i) starts[i] = random.below(training_.tokens.size() - context_, i);
-  return {training_.tokens.windows(starts, context_), training_.tokens.windows(starts, context_, 1),
-          answer_weight_ == 1 ? Tensor() : answer_weights(starts)};
+  Batch batch{training_.tokens.windows(share.of(starts), context_),
+              training_.tokens.windows(share.of(starts), context_, 1),
+              {},
+              Batch::Whole{share.first(sequences), sequences * context_, 1.0 * sequences * context_}};
+  if (answer_weight_ == 1) return batch;
+  const Tensor weights = answer_weights(starts);
+  batch.weights = weights.slice(share.first(sequences), share.size(sequences));
+  batch.whole->weight = std::accumulate(weights.span().begin(), weights.span().end(), 0.0);
+  return batch;
 }
 
 Tensor Dataset::answer_weights(std::span<const Index> starts) const {

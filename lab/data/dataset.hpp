@@ -78,8 +78,9 @@ class Dataset {
   const Split& training() const { return training_; }
   const Split& validation() const { return validation_; }
 
-  /// Windows at uniformly random offsets: a pure function of the seed and the step.
-  Batch batch(std::uint64_t seed, Index step, Index sequences) const;
+  /// Windows at uniformly random offsets: a pure function of the seed and the step. A rank reads only its
+  /// share.
+  Batch batch(std::uint64_t seed, Index step, Index sequences, Share share = {}) const;
 
  private:
   Dataset(Tokens training, std::optional<Tokens> validation, const DataSettings& settings, Index context);

@@ -150,9 +150,14 @@ std::vector<Path> files_in(const Path& folder, ImagePart part) {
 
 }  // namespace
 
+Images Images::slice(Index first, Index count) const {
+  return {features,
+          {pixels.begin() + first * features, pixels.begin() + (first + count) * features},
+          {labels.begin() + first, labels.begin() + first + count}};
+}
+
 Images Images::split_off(Index first) {
-  Images rest{
-      features, {pixels.begin() + first * features, pixels.end()}, {labels.begin() + first, labels.end()}};
+  Images rest = slice(first, size() - first);
   pixels.resize(first * features);
   labels.resize(first);
   return rest;

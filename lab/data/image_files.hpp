@@ -15,6 +15,7 @@ struct Images {
   std::vector<std::uint8_t> pixels, labels;
 
   Index size() const { return std::ssize(labels); }
+  Images slice(Index first, Index count) const;
   /// Removes the images from `first` on, and returns them.
   Images split_off(Index first);
 };

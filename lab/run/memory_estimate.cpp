@@ -57,9 +57,14 @@ double bytes_for_host(const RunSettings& settings, const Workload& work) {
 
 }  // namespace
 
-double require_room(const RunSettings& settings) {
-  const Workload work{settings.sizes(), settings.device,      settings.precision, Passes::forward_and_backward,
-                      settings.batch,   settings.positions(), settings.accumulate};
+double require_room(const RunSettings& settings, const Ranks& ranks) {
+  const Workload work{settings.sizes(),
+                      settings.device,
+                      settings.precision,
+                      Passes::forward_and_backward,
+                      ceil_div(settings.batch, ranks.count()),
+                      settings.positions(),
+                      settings.accumulate};
   const double batch = f32 * work.sequences * (3.0 * work.positions + settings.classifier.features);
   const double bytes = bytes_for_weights(settings, work) + work.activation_bytes() + batch +
                        (settings.device == Device::cpu ? bytes_for_host(settings, work) : 0);
@@ -67,6 +72,9 @@ double require_room(const RunSettings& settings) {
       fmt::format("training {:.3g} parameters on batches of {} {}", parameter_count(work.model), settings.batch,
                   settings.has_images() ? "images" : fmt::format("x {} tokens", work.positions));
   require_memory(bytes, what, settings.device);
+  if (settings.device == Device::cpu)
+    require_node_memory(bytes * ranks.count_on_node(),
+                        fmt::format("{}, with {} ranks here,", what, ranks.count_on_node()));
   return bytes;
 }
 

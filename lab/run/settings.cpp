@@ -117,8 +117,8 @@ RunSettings resolve_to_resume(const Given& saved, const Given& given) {
   const std::vector<Setting> rows_before = settings_table(before), rows_after = settings_table(after);
   for (std::size_t i = 0; i < rows_after.size(); ++i) {
     const std::string &name = rows_after[i].name, was = rows_before[i].print(), is = rows_after[i].print();
-    const bool has_moved = (name == "data" || name == "val-data" || name == "init") && !was.empty() &&
-                           was != "copy" && is != "copy";
+    const bool has_moved =
+        std::ranges::count(path_keys, name) > 0 && !was.empty() && was != "copy" && is != "copy";
     require(was == is || !rows_after[i].recorded || has_moved || name == "device",
             "cannot resume: {} is {} here, but {} in the saved run", name, is, was.empty() ? "not set" : was);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <string>
@@ -72,6 +73,9 @@ std::vector<Setting> settings_table(RunSettings& settings);
 
 /// Values as they are typed, by the setting's name.
 using Given = std::map<std::string, std::string>;
+
+/// The settings that name files.
+inline constexpr std::array path_keys{"data", "val-data", "init"};
 
 Given merged(Given under, const Given& over);
 

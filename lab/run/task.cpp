@@ -23,8 +23,8 @@ void adopt_fingerprint(RunState& state, const std::string& fingerprint) {
 
 class TextTask final : public Task {
  public:
-  TextTask(const RunSettings& settings, Dataset data)
-      : Task(settings),
+  TextTask(const RunSettings& settings, const Ranks& ranks, Dataset data)
+      : Task(settings, ranks),
         data_(std::move(data)),
         model_(settings.model, settings.seed, verified_device(settings)) {
     // A GPU's kernels refuse some sizes, and must do so before the run has written anything.
@@ -33,10 +33,10 @@ class TextTask final : public Task {
 
   const Model& model() const override { return model_; }
   Batch batch(std::uint64_t seed, Index step, Index size) const override {
-    return data_.batch(seed, step, size);
+    return data_.batch(seed, step, size, ranks().share());
   }
   Metrics diagnose(DType precision) const override {
-    return lab::diagnose(model_, data_.validation(), precision);
+    return lab::diagnose(model_, data_.validation(), precision, ranks());
   }
   std::string summary() const override {
     return fmt::format("{} training tokens, {} validation tokens, {} symbols",
@@ -51,18 +51,21 @@ class TextTask final : public Task {
 
 class ImageTask final : public Task {
  public:
-  ImageTask(const RunSettings& settings, ImageSet data, const ImageFormat& format)
-      : Task(settings),
+  ImageTask(const RunSettings& settings, const Ranks& ranks, ImageSet data, const ImageFormat& format)
+      : Task(settings, ranks),
         data_(std::move(data)),
         format_(format),
         model_(settings.classifier, settings.seed, verified_device(settings)) {}
 
   const Model& model() const override { return model_; }
   Batch batch(std::uint64_t seed, Index step, Index size) const override {
-    return format_.batch(data_.training(), data_.draw(seed, step, size));
+    const Share share = ranks().share();
+    Batch part = format_.batch(data_.training(), share.of(data_.draw(seed, step, size)));
+    part.whole = {share.first(size), size, 1.0 * size};
+    return part;
   }
   Metrics diagnose(DType precision) const override {
-    return lab::diagnose(model_, data_.validation(), format_, precision);
+    return lab::diagnose(model_, data_.validation(), format_, precision, ranks());
   }
   std::string summary() const override {
     return fmt::format("{} training images, {} validation images, {} values each, {} classes",
@@ -97,11 +100,11 @@ Dataset read_text(RunState& state, Encoding encoding) {
   return {corpus, state.vocabulary, settings.data, settings.model.context};
 }
 
-std::unique_ptr<Task> text_task(RunState& state, Encoding encoding) {
-  return std::make_unique<TextTask>(state.settings, read_text(state, encoding));
+std::unique_ptr<Task> text_task(RunState& state, Encoding encoding, const Ranks& ranks) {
+  return std::make_unique<TextTask>(state.settings, ranks, read_text(state, encoding));
 }
 
-std::unique_ptr<Task> image_task(RunState& state, Encoding encoding) {
+std::unique_ptr<Task> image_task(RunState& state, Encoding encoding, const Ranks& ranks) {
   const DataSettings& data = state.settings.data;
   ImageSet images(data);
   adopt_fingerprint(state, images.fingerprint());
@@ -110,15 +113,16 @@ std::unique_ptr<Task> image_task(RunState& state, Encoding encoding) {
   state.images.require_fit(images.validation(),
                            data.validation_source.empty() ? data.source : data.validation_source);
   state.size_the_model();
-  return std::make_unique<ImageTask>(state.settings, std::move(images), state.images);
+  return std::make_unique<ImageTask>(state.settings, ranks, std::move(images), state.images);
 }
 
 }  // namespace
 
-Task::Task(const RunSettings& settings) : memory_estimate_(require_room(settings)) {}
+Task::Task(const RunSettings& settings, const Ranks& ranks)
+    : ranks_(ranks), memory_estimate_(require_room(settings, ranks)) {}
 
-std::unique_ptr<Task> make_task(RunState& state, Encoding encoding) {
-  return (state.settings.has_images() ? image_task : text_task)(state, encoding);
+std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, const Ranks& ranks) {
+  return (state.settings.has_images() ? image_task : text_task)(state, encoding, ranks);
 }
 
 std::string data_fingerprint(const RunSettings& settings) {

@@ -13,18 +13,21 @@ class Task {
   virtual ~Task() = default;
 
   virtual const Model& model() const = 0;
-  /// A pure function of the seed and the step.
+  /// This rank's part of a batch, which is a pure function of the seed and the step.
   virtual Batch batch(std::uint64_t seed, Index step, Index size) const = 0;
+  /// The ranks share the work.
   virtual Metrics diagnose(DType precision) const = 0;
   /// A line about the data.
   virtual std::string summary() const = 0;
+  const Ranks& ranks() const { return ranks_; }
   /// The bytes that the run will hold on its device at its peak.
   double memory_estimate() const { return memory_estimate_; }
 
  protected:
-  explicit Task(const RunSettings& settings);
+  Task(const RunSettings& settings, const Ranks& ranks);
 
  private:
+  const Ranks& ranks_;
   double memory_estimate_;
 };
 
@@ -33,7 +36,7 @@ enum class Encoding : std::uint8_t { keep, fit };
 
 /// Reads the data, completes the state from it, and makes a model with random weights. Refuses data that does
 /// not match the state's fingerprint, if it has one, and a run that would not fit in memory.
-std::unique_ptr<Task> make_task(RunState& state, Encoding encoding);
+std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, const Ranks& ranks);
 
 /// The fingerprint that a run of these settings would have. Downloads a missing corpus, and refuses data that
 /// such a run would.

@@ -15,6 +15,8 @@ struct RunResult {
 };
 
 struct TrainOptions {
+  /// All of them call `train` together. Rank 0 alone writes, and reports.
+  const Ranks& ranks = Ranks::alone();
   /// Gets the run's folder, while that is still locked, when the run ends, stops or diverges.
   std::function<void(const Path&)> report;
 };

@@ -23,13 +23,15 @@ void require_same_meaning(const RunSettings& settings, const RunSettings& saved)
 
 }  // namespace
 
-Trainer::Trainer(RunState state, Encoding encoding)
+Trainer::Trainer(RunState state, Encoding encoding, const Ranks& ranks)
     : state_(std::move(state)),
-      task_(make_task(state_, encoding)),
+      task_(make_task(state_, encoding, ranks)),
       optimizer_(model().parameters().all(), optim::routes(state_.settings.optimizer),
-                 {.precision = state_.settings.precision, .clip = static_cast<float>(state_.settings.clip)}) {}
+                 {.precision = state_.settings.precision,
+                  .clip = static_cast<float>(state_.settings.clip),
+                  .peers = ranks.count() > 1 ? &ranks : nullptr}) {}
 
-Trainer Trainer::start(const RunSettings& settings, const SavedModel* init) {
+Trainer Trainer::start(const RunSettings& settings, const SavedModel* init, const Ranks& ranks) {
   const bool inherits = init != nullptr && init->is_checkpoint();
   RunState state{settings};
   if (inherits) {
@@ -37,7 +39,7 @@ Trainer Trainer::start(const RunSettings& settings, const SavedModel* init) {
     state.vocabulary = init->state().vocabulary;
     state.images = init->state().images;
   }
-  Trainer trainer(state, inherits ? Encoding::keep : Encoding::fit);
+  Trainer trainer(state, inherits ? Encoding::keep : Encoding::fit, ranks);
   if (init != nullptr) init->load_into(trainer.model());
   const double change = trainer.optimizer_.project();
   require(init == nullptr || settings.project || change <= rounding_change,
@@ -46,10 +48,10 @@ Trainer Trainer::start(const RunSettings& settings, const SavedModel* init) {
   return trainer;
 }
 
-Trainer Trainer::resume(const RunSettings& settings, const SavedModel& checkpoint) {
+Trainer Trainer::resume(const RunSettings& settings, const SavedModel& checkpoint, const Ranks& ranks) {
   RunState state = checkpoint.state();
   state.settings = settings;
-  Trainer trainer(state, Encoding::keep);
+  Trainer trainer(state, Encoding::keep, ranks);
   checkpoint.load_into(trainer.model());
   checkpoint.load_into(trainer.optimizer_);
   return trainer;
@@ -68,10 +70,11 @@ double Trainer::step(Index count) {
 }
 
 double Trainer::take_steps(Index count) {
-  const std::vector<double> losses = train_steps(model(), optimizer_, count, [&](Index i) {
+  const auto step_of = [&](Index i) {
     const Index step = state_.step + 1 + i;
     return Step{batch(step), step_options(step), state_.settings.schedule.factor(step)};
-  });
+  };
+  const std::vector<double> losses = train_steps(model(), optimizer_, count, step_of, ranks());
   state_.step += count;
   for (const double loss : losses) state_.loss_sum += loss;
   return losses.back();
@@ -90,9 +93,14 @@ Index Trainer::steps_at_once() const {
 
 Metrics Trainer::evaluate() {
   const Index step = state_.step;
-  require_finite_weights(model(), step);
+  double first_loss = 0;
+  ranks().agree([&] {
+    require_finite_weights(model(), step);
+    if (step == 0) first_loss = compute_gradients(model(), batch(1), step_options(1));
+  });
+  optimizer_.gather_state();
   const double train_nll =
-      step == 0 ? compute_gradients(model(), batch(1), step_options(1))
+      step == 0 ? ranks().sum(first_loss)
                 : std::exchange(state_.loss_sum, 0) / ((step - 1) % state_.settings.eval_every + 1);
   Metrics metrics = task_->diagnose(state_.settings.precision);
   metrics.values.insert(metrics.values.begin(), {{"step", step}, {"train_nll", train_nll}});
@@ -105,11 +113,18 @@ Metrics Trainer::evaluate() {
       metrics.values.emplace_back("decayed_share", *share);
     }
   }
-  for (const auto& [name, value] : metrics.values) {
-    if (!std::isfinite(value))
-      throw Diverged(fmt::format("step {}: {} is not finite: the activations overflowed", step, name));
-  }
+  ranks().agree([&] {
+    for (const auto& [name, value] : metrics.values) {
+      if (!std::isfinite(value))
+        throw Diverged(fmt::format("step {}: {} is not finite: the activations overflowed", step, name));
+    }
+  });
   return metrics;
+}
+
+void Trainer::save(const Path& path) {
+  optimizer_.gather_state();
+  ranks().on_first([&] { save_checkpoint(path, state_, model(), optimizer_); });
 }
 
 StepOptions Trainer::step_options(Index step) const {

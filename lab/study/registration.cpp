@@ -13,7 +13,6 @@ namespace gyre::lab {
 namespace {
 
 constexpr const char* fingerprint_key = "data-sha256";
-constexpr std::array path_keys{"data", "val-data", "init"};
 
 /// Reads each kind of data once.
 class Fingerprints {

@@ -36,6 +36,10 @@ double cgroup_limit() {
   return limit;
 }
 
+double node_limit() {
+  return std::min(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), cgroup_limit());
+}
+
 /// From a line of /proc/self/status, such as "VmRSS: 5120 kB".
 double own_memory(std::string_view label) {
   std::ifstream status("/proc/self/status");
@@ -64,7 +68,7 @@ double resident_memory() { return own_memory("VmRSS:"); }
 double peak_memory() { return own_memory("VmHWM:"); }
 
 double memory_limit() {
-  double limit = std::min(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), cgroup_limit());
+  double limit = node_limit();
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     if (rlimit own{}; getrlimit(resource, &own) == 0)
       limit = std::min(limit, static_cast<double>(own.rlim_cur));
@@ -82,6 +86,12 @@ void require_memory(double bytes, std::string_view what, Device device) {
   const double limit = memory_limit();
   require(bytes <= limit, "{} needs about {} of memory, but this process can have at most {}", what,
           format_bytes(bytes), format_bytes(limit));
+}
+
+void require_node_memory(double bytes, std::string_view what) {
+  const double limit = node_limit();
+  require(bytes <= limit, "{} needs about {} of memory, but this machine offers {}", what, format_bytes(bytes),
+          format_bytes(limit));
 }
 
 }  // namespace gyre::lab

@@ -22,5 +22,7 @@ double peak_memory();
 double memory_limit();
 /// Refuses a job that needs more than that, or than the GPU has: "WHAT needs about 9.1 GB of memory, but …".
 void require_memory(double bytes, std::string_view what, Device device = Device::cpu);
+/// The same for what several processes of this machine need together.
+void require_node_memory(double bytes, std::string_view what);
 
 }  // namespace gyre::lab

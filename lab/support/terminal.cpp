@@ -11,8 +11,12 @@
 namespace gyre::lab {
 namespace {
 
+bool shows_nothing = false;
+
 /// Progress is a courtesy: a closed or full standard error must not end a run.
-void show(const std::string& text) { std::fputs(text.c_str(), stderr); }
+void show(const std::string& text) {
+  if (!shows_nothing) std::fputs(text.c_str(), stderr);
+}
 
 Index terminal_columns() {
   winsize size{};
@@ -50,6 +54,10 @@ std::string format_table(const Table& table) {
   }
   return text;
 }
+
+void set_silent(bool silent) { shows_nothing = silent; }
+
+bool is_silent() { return shows_nothing; }
 
 void tell(std::string_view line) { show(fmt::format("{}\n", line)); }
 

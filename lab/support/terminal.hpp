@@ -23,6 +23,10 @@ using Table = std::vector<std::vector<std::string>>;
 /// The first column to the left, and the others to the right.
 std::string format_table(const Table& table);
 
+/// A rank other than the first shows nothing: no lines, no progress and no result.
+void set_silent(bool silent);
+bool is_silent();
+
 /// One line on standard error.
 void tell(std::string_view line);
 
