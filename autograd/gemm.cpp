@@ -1,8 +1,9 @@
+#include "autograd/gemm.hpp"
+
 #include <algorithm>
 #include <numeric>
 
 #include "autograd/arithmetic.hpp"
-#include "autograd/ops.hpp"
 #include "autograd/tape.hpp"
 #include "core/error.hpp"
 #include "kernels/flow.hpp"
@@ -28,21 +29,11 @@ const void* if_packed(const Var& weight, const Tensor& packed, DType precision) 
   return packed && weight.node().packed_precision == precision ? packed.address() : nullptr;
 }
 
-/// The shape of x·Wᵀ + bias.
-Shape checked_shape(std::string_view op, const Shape& x, const Linear& layer) {
-  require_real(op, layer.weight);
-  const Shape& weight = layer.weight.shape();
-  require(weight.rank() == 2 && weight[1] == x[-1], "{}: input {} needs a weight of [out, {}], got {}", op, x,
-          x[-1], weight);
-  if (layer.bias) require_f32("a linear layer's bias", layer.bias.value(), {weight[0]});
-  return x.with(-1, weight[0]);
-}
-
 /// Room for the result of a layer on x, as the options ask.
 Tensor new_result(std::string_view op, const Tensor& x, const Linear& layer, const LinearOptions& options) {
-  const Shape shape = checked_shape(op, x.shape(), layer);
+  const Shape shape = checked_shape(op, x, layer);
   const Var& residual = options.residual;
-  for (const Var* operand : {&layer.weight, &layer.bias, &residual}) require_beside(op, x, *operand);
+  require_beside(op, x, residual);
   const DType dtype = options.dtype.value_or(residual ? residual.dtype() : x.dtype());
   require(dtype != DType::i32, "{}: the result must be f32 or bf16, got i32", op);
   if (residual) {
@@ -50,17 +41,6 @@ Tensor new_result(std::string_view op, const Tensor& x, const Linear& layer, con
             op, name_of(dtype), shape, name_of(residual.dtype()), residual.shape());
   }
   return x.empty_like(shape, dtype);
-}
-
-/// y = x·Wᵀ + bias + residual.
-Gemm forward_product(const Tensor& y, const Tensor& x, const Linear& layer, const Var& residual = {}) {
-  return {.c = as_rows(y),
-          .a = as_rows(x),
-          .b = as_rows(layer.weight.value()).transposed(),
-          .precision = x.dtype(),
-          .addend = residual ? as_rows(residual.value()) : View(),
-          .bias = layer.bias ? as_rows(layer.bias.value()) : View(),
-          .packed_b = if_packed(layer.weight, layer.weight.node().packed_forward, x.dtype())};
 }
 
 /// dx = dy·W, but for where it goes.
@@ -95,16 +75,12 @@ void layer_backward(const Linear& layer, const Tensor& x, const Tensor& dy, Func
   to_bias();
 }
 
-/// Two products read dy, so it is rounded to their precision once.
-void linear_backward(const Var& x, const Linear& layer, const Tensor& dy) {
-  const Tensor rounded = converted(dy, x.dtype());
-  layer_backward(layer, x.value(), rounded, [&] { add_product(x, backward_product(rounded, layer.weight)); });
-}
-
 /// hidden = gelu(z), z being the layer's result on x. `slope`, if present, receives gelu′(z).
-void gelu_forward(const Tensor& hidden, const Tensor& slope, const Tensor& x, const Linear& layer) {
+void gelu_forward(const Tensor& hidden, const Tensor& slope, const Tensor& x, const Linear& layer,
+                  GeluForm form) {
   Gemm product = forward_product(hidden, x, layer);
   product.gelu = true;
+  product.gelu_form = form;
   product.slope = as_rows(slope);
   kernels::on(x).gemm(product);
 }
@@ -130,6 +106,32 @@ void for_each_run(std::span<const Expert> experts, std::span<const Index> counts
 }
 
 }  // namespace
+
+Shape checked_shape(std::string_view op, const Tensor& x, const Linear& layer) {
+  require_real(op, layer.weight);
+  const Shape& weight = layer.weight.shape();
+  require(weight.rank() == 2 && weight[1] == x.size(-1), "{}: input {} needs a weight of [out, {}], got {}", op,
+          x.shape(), x.size(-1), weight);
+  if (layer.bias) require_f32("a linear layer's bias", layer.bias.value(), {weight[0]});
+  for (const Var* operand : {&layer.weight, &layer.bias}) require_beside(op, x, *operand);
+  return x.shape().with(-1, weight[0]);
+}
+
+Gemm forward_product(const Tensor& y, const Tensor& x, const Linear& layer, const Var& residual) {
+  return {.c = as_rows(y),
+          .a = as_rows(x),
+          .b = as_rows(layer.weight.value()).transposed(),
+          .precision = x.dtype(),
+          .addend = residual ? as_rows(residual.value()) : View(),
+          .bias = layer.bias ? as_rows(layer.bias.value()) : View(),
+          .packed_b = if_packed(layer.weight, layer.weight.node().packed_forward, x.dtype())};
+}
+
+// Two products read dy, so it is rounded to their precision once.
+void linear_backward(const Var& x, const Linear& layer, const Tensor& dy) {
+  const Tensor rounded = converted(dy, x.dtype());
+  layer_backward(layer, x.value(), rounded, [&] { add_product(x, backward_product(rounded, layer.weight)); });
+}
 
 Var matmul(const Var& a, const Var& b) {
   require_real("matmul", a, 2);
@@ -161,7 +163,7 @@ Var linear(const Var& x, const Linear& layer, const LinearOptions& options) {
   });
 }
 
-Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOptions& options) {
+Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOptions& options, GeluForm form) {
   require_real("gelu_mlp", x, 1);
   const Var& residual = options.residual;
   const std::initializer_list<Var> inputs = {x, up.weight, up.bias, down.weight, down.bias, residual};
@@ -169,7 +171,7 @@ Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOpt
   Tensor slope = any_tracked(inputs) ? hidden.empty_like() : Tensor();
   const Tensor y = new_result("gelu_mlp", hidden, down, options);
 
-  gelu_forward(hidden, slope, x.value(), up);
+  gelu_forward(hidden, slope, x.value(), up, form);
   kernels::on(y).gemm(forward_product(y, hidden, down, residual));
   return record(y, inputs, [x, up, down, residual, hidden, slope](Tensor dy) mutable {
     const Tensor dz = hidden.empty_like();
@@ -192,16 +194,15 @@ Var expert_mlp(const Var& x, std::span<const Expert> experts, std::span<const In
   const Tensor y = new_result("expert_mlp", hidden, experts[0].down, {});
   std::vector<Var> inputs{x};
   for (const Expert& expert : experts) {
-    require(checked_shape("expert_mlp", x.shape(), expert.up) == hidden.shape() &&
-                checked_shape("expert_mlp", hidden.shape(), expert.down) == y.shape(),
+    require(checked_shape("expert_mlp", x.value(), expert.up) == hidden.shape() &&
+                checked_shape("expert_mlp", hidden, expert.down) == y.shape(),
             "expert_mlp: the experts differ in size");
     inputs.insert(inputs.end(), {expert.up.weight, expert.up.bias, expert.down.weight, expert.down.bias});
   }
-  for (const Var& input : inputs) require_beside("expert_mlp", x.value(), input);
   const Tensor slope = std::ranges::any_of(inputs, &Var::tracked) ? hidden.empty_like() : Tensor();
 
   for_each_run(experts, counts, [&](const Expert& expert, const auto& rows) {
-    gelu_forward(rows(hidden), rows(slope), rows(x.value()), expert.up);
+    gelu_forward(rows(hidden), rows(slope), rows(x.value()), expert.up, expert.form);
     kernels::on(y).gemm(forward_product(rows(y), rows(hidden), expert.down));
   });
   const std::vector bank(experts.begin(), experts.end());

@@ -70,13 +70,17 @@ struct LinearOptions {
   std::optional<DType> dtype;
 };
 
+using kernels::GeluForm;
+
 /// x·Wᵀ + bias.
 Var linear(const Var& x, const Linear& layer, const LinearOptions& options = {});
 /// linear(gelu(linear(x, up)), down, options), with the GELU and its derivative inside the products.
-Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOptions& options = {});
+Var gelu_mlp(const Var& x, const Linear& up, const Linear& down, const LinearOptions& options = {},
+             GeluForm form = GeluForm::exact);
 
 struct Expert {
   Linear up, down;
+  GeluForm form = GeluForm::exact;
 };
 
 /// A gelu_mlp for each run of the rows of [rows, width]: the first counts[0] go to expert 0, and so on.
@@ -170,6 +174,11 @@ struct CrossEntropyOptions {
 
 /// Σ weight · −log softmax(logits)[target] / divisor, for logits of […, classes] and i32 targets of […].
 Var cross_entropy(const Var& logits, const Tensor& targets, const CrossEntropyOptions& options = {});
+/// cross_entropy of the f32 result of linear(x, head), which exists for only a few rows at a time.
+Var linear_cross_entropy(const Var& x, const Linear& head, const Tensor& targets,
+                         const CrossEntropyOptions& options = {});
+/// How many rows that is.
+Index logit_rows_at_once(Device device, Index rows, Index classes);
 
 // newton_schulz.cpp
 

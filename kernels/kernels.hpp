@@ -11,6 +11,11 @@
 
 namespace gyre::kernels {
 
+enum class GeluForm : std::uint8_t {
+  exact,  ///< x·Φ(x)
+  tanh,   ///< x·(1 + tanh(√(2/π)·(x + 0.044715x³)))/2, which GPT-2 was trained with
+};
+
 /// c = gate ⊙ activation(alpha·a·b + beta·addend + bias + diagonal·I), for each matrix of c.
 /// Each of a, b and c is contiguous along its rows or along its columns; addend, gate and slope lie as c does.
 /// An a or b of one matrix serves every matrix of c.
@@ -26,6 +31,7 @@ struct Gemm {
   View bias;
   float diagonal = 0;
   bool gelu = false;
+  GeluForm gelu_form = GeluForm::exact;
   /// Receives GELU's derivative.
   View slope;
   View gate;
@@ -170,7 +176,7 @@ struct EmbeddingBackward {
 /// Each row: losses = weight · (log Σ exp logits − logits[target]).
 struct CrossEntropy {
   float* losses;
-  /// If present, receives weight · (softmax − one-hot target), in the logits' dtype.
+  /// If present, receives weight · (softmax − one-hot target), in any dtype.
   View dlogits;
   View logits;
   const std::int32_t* targets;

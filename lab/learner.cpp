@@ -90,17 +90,16 @@ void queue_gradients(const Tensor& losses, const Model& model, const Batch& batc
   differentiate_into(losses, model.parameters().leaves(), [&](Index shard) {
     std::vector<AttentionStatistics> blocks;
     std::vector<RouterStatistics> routers;
-    const Var logits = model.logits(sharding.part(batch.inputs, shard),
-                                    {.precision = options.precision,
-                                     .dropout = options.dropout,
-                                     .first_sequence = whole.first_sequence + sharding.first(shard),
-                                     .statistics = shard_peaks ? &blocks : nullptr,
-                                     .routers = &routers});
+    Var loss = model.loss(sharding.part(batch.inputs, shard), sharding.part(batch.targets, shard),
+                          {.precision = options.precision,
+                           .dropout = options.dropout,
+                           .first_sequence = whole.first_sequence + sharding.first(shard),
+                           .statistics = shard_peaks ? &blocks : nullptr,
+                           .routers = &routers},
+                          {.weights = sharding.part(batch.weights, shard), .divisor = divisor});
     for (Index i = 0; i < std::ssize(blocks); ++i) {
       keep_largest(shard_peaks[shard][i].reshape({peaks.size(1), 1}), blocks[i].peak);
     }
-    Var loss = cross_entropy(logits, sharding.part(batch.targets, shard),
-                             {.weights = sharding.part(batch.weights, shard), .divisor = divisor});
     // A router's penalty joins the gradient but not the value, so that every model reports the same loss.
     for (const RouterStatistics& router : routers) {
       loss = loss + 1.0F / whole.targets * (router.penalty - Var(router.penalty.value()));

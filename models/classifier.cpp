@@ -4,8 +4,7 @@
 
 namespace gyre {
 
-Classifier::Classifier(const ClassifierConfig& config, std::uint64_t seed, Device device)
-    : Model(config, seed, device) {
+Classifier::Classifier(const ClassifierConfig& config, Seed seed, Device device) : Model(config, seed, device) {
   const auto add = [&](const std::string& name, Role role, Index layer) {
     const Index out = config.width_before(layer + 1), in = config.width_before(layer);
     return parameters_.add_linear(name, role, out, in, 1, 1 / std::sqrt(static_cast<float>(in)));
@@ -19,7 +18,7 @@ Classifier::Classifier(const ClassifierConfig& config, std::uint64_t seed, Devic
 Var Classifier::forward(const Tensor& examples, const ForwardOptions& options) const {
   Var x = cast(Var(examples.to(device())), options.precision);
   for (const Linear& layer : layers_) x = relu(linear(x, layer));
-  return linear(x, head_, {.dtype = DType::f32});
+  return x;
 }
 
 }  // namespace gyre

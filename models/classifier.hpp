@@ -8,7 +8,7 @@ namespace gyre {
 /// start at variance 1/fan-in.
 class Classifier final : public Model {
  public:
-  Classifier(const ClassifierConfig& config, std::uint64_t seed, Device device = Device::cpu);
+  Classifier(const ClassifierConfig& config, Seed seed, Device device = Device::cpu);
 
   const ClassifierConfig& config() const { return std::get<ClassifierConfig>(sizes_); }
 
@@ -16,7 +16,6 @@ class Classifier final : public Model {
   Var forward(const Tensor& examples, const ForwardOptions& options) const override;
 
   std::vector<Linear> layers_;
-  Linear head_;
 };
 
 }  // namespace gyre

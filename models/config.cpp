@@ -67,6 +67,8 @@ void TransformerConfig::validate() const {
   require(experts == 1 || (active_experts >= 1 && active_experts <= experts),
           "active-experts must be from 1 to the {} experts, got {}", experts, active_experts);
   require(balance >= 0 && balance <= 1e6, "balance must be from 0 to a million, got {}", balance);
+  require(norm_epsilon > 0 && norm_epsilon <= 1, "norm-epsilon must be above 0 and at most 1, got {}",
+          norm_epsilon);
 }
 
 LatentSizes TransformerConfig::latent_sizes() const {
@@ -84,7 +86,7 @@ double TransformerConfig::parameter_count() const {
   const double mlp =
       experts > 1 ? experts * w * (2 * hidden + 1) : layer_parameters(hidden, w) + layer_parameters(w, hidden);
   const double tables = w * vocabulary + (positions == Positions::learned ? w * context : 0);
-  const double head = tie_head ? vocabulary : layer_parameters(vocabulary, w);
+  const double head = vocabulary * ((tie_head ? 0 : w) + (head_bias ? 1 : 0));
   return tables + layers * (2 * norm + attention_parameters(*this) + mlp) + norm + head;
 }
 
@@ -99,9 +101,9 @@ double TransformerConfig::bytes_per_token(DType precision, Passes passes) const 
   if (passes == Passes::forward) return block + logits;
 
   // Every block is kept, with GELU's slope, and with dropout each branch before and after it. One block's
-  // gradients exist at a time. The logits' gradient is rounded for bf16 products.
+  // gradients exist at a time. The logits' gradient is in the products' precision.
   const double kept = block + hidden + f32 * heads + (dropout > 0 ? 4 * stream : 0);
-  return layers * kept + block + 2 * logits + (precision == DType::f32 ? 0 : element * vocabulary);
+  return layers * kept + block + logits + element * vocabulary;
 }
 
 void ClassifierConfig::validate() const {

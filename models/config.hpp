@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "autograd/ops.hpp"
 #include "autograd/packed_weights.hpp"
 
 // The sizes of each model, and what follows from them before anything is allocated. Those estimates are
@@ -40,6 +41,10 @@ struct TransformerConfig {
   float balance = 0.01F;
   /// The head's weight is the embedding table.
   bool tie_head = false;
+  bool head_bias = true;
+  GeluForm gelu = GeluForm::exact;
+  /// What each LayerNorm adds to the variance.
+  float norm_epsilon = 1e-5F;
 
   /// Refuses impossible sizes and combinations, naming the one at fault.
   void validate() const;

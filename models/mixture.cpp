@@ -65,7 +65,7 @@ Mixture::Mixture(ParameterSet& parameters, const std::string& prefix, const Tran
   const Index hidden = TransformerConfig::mlp_expansion * config.width;
   const std::vector<Var> up = parameters.add_bank(prefix + "up", config.experts, hidden, config.width);
   const std::vector<Var> down = parameters.add_bank(prefix + "down", config.experts, config.width, hidden);
-  for (Index i = 0; i < config.experts; ++i) experts_.push_back({{up[i]}, {down[i]}});
+  for (Index i = 0; i < config.experts; ++i) experts_.push_back({{up[i]}, {down[i]}, config.gelu});
 }
 
 Var Mixture::operator()(const Var& x, const Var& residual, DType precision,

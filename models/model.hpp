@@ -24,34 +24,54 @@ struct ForwardOptions {
   std::vector<RouterStatistics>* routers = nullptr;
 };
 
-/// What training asks of a model. On the CPU, threads may call `logits` at the same time.
+/// Of a model's first weights. With none its matrices are left unset, for saved ones to fill.
+using Seed = std::optional<std::uint64_t>;
+
+/// What training asks of a model: features, and a linear head on them. On the CPU, threads may run it at the
+/// same time.
 class Model {
  public:
   virtual ~Model() = default;
 
-  /// f32, with the classes as the last axis. The inputs may be on the host.
-  Var logits(const Tensor& inputs, const ForwardOptions& options = {}) const {
+  /// What the head reads, in the options' precision. Here and below, the inputs may be on the host.
+  Var features(const Tensor& inputs, const ForwardOptions& options = {}) const {
     return forward(inputs, options);
+  }
+  /// f32, with the classes as the last axis.
+  Var logits(const Tensor& inputs, const ForwardOptions& options = {}) const {
+    const Linear head = head_of_pass();
+    return linear(forward(inputs, options), head, {.dtype = DType::f32});
+  }
+  /// Their cross_entropy, in less memory.
+  Var loss(const Tensor& inputs, const Tensor& targets, const ForwardOptions& options,
+           const CrossEntropyOptions& weighing) const {
+    const Linear head = head_of_pass();
+    return linear_cross_entropy(forward(inputs, options), head, targets, weighing);
   }
 
   Device device() const { return parameters_.device(); }
   const ParameterSet& parameters() const { return parameters_; }
   const ModelConfig& sizes() const { return sizes_; }
+  const Linear& head() const { return head_; }
   /// f32 [layers, heads], for a training step to fill: what the parameters' LogitRows refer to. Absent without
   /// attention.
   const Tensor& logit_peaks() const { return logit_peaks_; }
 
  protected:
   /// Refuses impossible sizes.
-  Model(const ModelConfig& sizes, std::uint64_t seed, Device device)
-      : sizes_(sizes), parameters_(Random(seed).fork("weights"), device) {
+  Model(const ModelConfig& sizes, Seed seed, Device device)
+      : sizes_(sizes), parameters_(seed ? std::optional(Random(*seed).fork("weights")) : std::nullopt, device) {
     std::visit([](const auto& config) { config.validate(); }, sizes);
   }
 
+  /// The features.
   virtual Var forward(const Tensor& inputs, const ForwardOptions& options) const = 0;
+  /// The head, as a pass takes it before its features.
+  virtual Linear head_of_pass() const { return head_; }
 
   ModelConfig sizes_;
   ParameterSet parameters_;
+  Linear head_;
   Tensor logit_peaks_;
 };
 

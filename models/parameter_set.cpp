@@ -17,6 +17,7 @@ Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, s
           matrices.rows, heads);
 
   Var leaf(value.to(device_));
+  if (!random_) leaf.node().gradient = leaf.value().empty_like();
   parameters_.push_back({name, role, leaf.value(), leaf.gradient(), matrices, heads});
   leaves_.push_back(leaf);
   const bool is_multiplied = is_hidden_matrix(role) || role == Role::head;
@@ -24,9 +25,13 @@ Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, s
   return leaf;
 }
 
+Tensor ParameterSet::first_weights(const std::string& name, const Shape& shape, float deviation) const {
+  return random_ ? random_->fork(name).normal(shape, deviation) : Tensor::empty(shape, DType::f32, device_);
+}
+
 Var ParameterSet::add_matrix(const std::string& name, Role role, Index out, Index in, Index heads,
                              float deviation) {
-  return add(name + ".weight", role, random_.fork(name).normal({out, in}, deviation), {}, heads);
+  return add(name + ".weight", role, first_weights(name, {out, in}, deviation), {}, heads);
 }
 
 Var ParameterSet::add_embedding(const std::string& name, Index entries, Index width) {
@@ -35,18 +40,16 @@ Var ParameterSet::add_embedding(const std::string& name, Index entries, Index wi
 
 Linear ParameterSet::add_linear(const std::string& name, Role role, Index out, Index in, Index heads,
                                 float deviation) {
-  return {add_matrix(name, role, out, in, heads, deviation),
-          add(name + ".bias", Role::bias, Tensor::zeros({out}))};
+  return {add_matrix(name, role, out, in, heads, deviation), add_bias(name, out)};
 }
 
-Linear ParameterSet::add_tied_linear(const std::string& name, const Var& weight) {
-  multiplied_.push_back(weight);
-  return {weight, add(name + ".bias", Role::bias, Tensor::zeros({weight.shape()[0]}))};
+Var ParameterSet::add_bias(const std::string& name, Index size) {
+  return add(name + ".bias", Role::bias, Tensor::zeros({size}));
 }
 
 std::vector<Var> ParameterSet::add_bank(const std::string& name, Index experts, Index out, Index in) {
   const Shape shape{experts, out, in};
-  const Var bank = add(name + ".weight", Role::hidden, random_.fork(name).normal(shape, usual_deviation),
+  const Var bank = add(name + ".weight", Role::hidden, first_weights(name, shape, usual_deviation),
                        MatrixView::expert_bank(shape));
   leaves_.pop_back();
   std::vector<Var> matrices;
@@ -60,8 +63,7 @@ std::vector<Var> ParameterSet::add_bank(const std::string& name, Index experts, 
 }
 
 Norm ParameterSet::add_norm(const std::string& name, Index width) {
-  return {add(name + ".weight", Role::gain, Tensor::full({width}, 1)),
-          add(name + ".bias", Role::bias, Tensor::zeros({width}))};
+  return {add(name + ".weight", Role::gain, Tensor::full({width}, 1)), add_bias(name, width)};
 }
 
 void ParameterSet::add_logit_rows(const Var& leaf, const LogitRows& rows) {

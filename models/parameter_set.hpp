@@ -15,7 +15,9 @@ class ParameterSet {
  public:
   static constexpr float usual_deviation = 0.02F;
 
-  explicit ParameterSet(Random random, Device device = Device::cpu) : random_(random), device_(device) {}
+  /// Without a stream, matrices and gradients start unset, and take no memory until they are written.
+  explicit ParameterSet(std::optional<Random> random, Device device = Device::cpu)
+      : random_(random), device_(device) {}
 
   /// Registers a tensor, or its copy on the set's device. The view defaults to the plain one.
   Var add(const std::string& name, Role role, const Tensor& value, std::optional<MatrixView> view = {},
@@ -28,8 +30,10 @@ class ParameterSet {
   /// The same, and NAME.bias at 0.
   Linear add_linear(const std::string& name, Role role, Index out, Index in, Index heads = 1,
                     float deviation = usual_deviation);
-  /// NAME.bias at 0, beside a weight that is registered already.
-  Linear add_tied_linear(const std::string& name, const Var& weight);
+  /// NAME.bias at 0.
+  Var add_bias(const std::string& name, Index size);
+  /// A registered table, to serve as a linear layer's weight too.
+  Var tie(const Var& table) { return multiplied_.emplace_back(table); }
   /// A hidden NAME.weight of [experts, out, in]: one parameter for an optimizer, and a leaf for each expert.
   std::vector<Var> add_bank(const std::string& name, Index experts, Index out, Index in);
   /// NAME.weight at 1, and NAME.bias at 0.
@@ -48,7 +52,9 @@ class ParameterSet {
   PackedWeights pack(DType precision, Passes passes) const;
 
  private:
-  Random random_;
+  Tensor first_weights(const std::string& name, const Shape& shape, float deviation) const;
+
+  std::optional<Random> random_;
   Device device_;
   std::vector<Parameter> parameters_;
   std::vector<Var> leaves_, multiplied_;

@@ -4,7 +4,7 @@
 
 namespace gyre {
 
-Transformer::Transformer(const TransformerConfig& config, std::uint64_t seed, Device device)
+Transformer::Transformer(const TransformerConfig& config, Seed seed, Device device)
     : Model(config, seed, device) {
   const Index width = config.width;
   token_table_ = parameters_.add_embedding("embed", config.vocabulary, width);
@@ -15,9 +15,16 @@ Transformer::Transformer(const TransformerConfig& config, std::uint64_t seed, De
   }
   logit_peaks_ = Tensor::zeros({config.layers, config.heads}, DType::f32, device);
   for (Index layer = 0; layer < config.layers; ++layer) blocks_.push_back(add_block(layer));
-  norm_ = parameters_.add_norm("norm", width);
-  head_ = config.tie_head ? parameters_.add_tied_linear("head", token_table_)
-                          : parameters_.add_linear("head", Role::head, config.vocabulary, width);
+  norm_ = add_norm("norm");
+  head_.weight = config.tie_head ? parameters_.tie(token_table_)
+                                 : parameters_.add_matrix("head", Role::head, config.vocabulary, width);
+  if (config.head_bias) head_.bias = parameters_.add_bias("head", config.vocabulary);
+}
+
+Norm Transformer::add_norm(const std::string& name) {
+  Norm norm = parameters_.add_norm(name, config().width);
+  norm.epsilon = config().norm_epsilon;
+  return norm;
 }
 
 Transformer::Block Transformer::add_block(Index layer) {
@@ -32,14 +39,14 @@ Transformer::Block Transformer::add_block(Index layer) {
   const auto add_mlp = [&]() -> decltype(Block::mlp) {
     if (config().experts > 1) return Mixture(parameters_, block + "mlp.", config());
     return Expert{parameters_.add_linear(block + "mlp.up", Role::hidden, hidden, width),
-                  parameters_.add_linear(block + "mlp.down", Role::hidden, width, hidden)};
+                  parameters_.add_linear(block + "mlp.down", Role::hidden, width, hidden), config().gelu};
   };
-  const Norm norm = parameters_.add_norm(block + "norm1", width);
+  const Norm norm = add_norm(block + "norm1");
   if (!config().qk_norm) {
     add_logit_factor(parameters_, config(), norm.gain, LogitFactor::Kind::gain);
     add_logit_factor(parameters_, config(), norm.shift, LogitFactor::Kind::shift);
   }
-  return {norm, add_attention(), parameters_.add_norm(block + "norm2", width), add_mlp()};
+  return {norm, add_attention(), add_norm(block + "norm2"), add_mlp()};
 }
 
 Tensor Transformer::new_rope_table(Index positions) const {
@@ -82,7 +89,6 @@ Var Transformer::forward(const Tensor& tokens, const ForwardOptions& options) co
   const DType precision = options.precision;
   AttentionOptions attention{.heads = config().heads,
                              .rope_table = end <= config().context ? rope_table_ : new_rope_table(end)};
-  const Linear head{config().tie_head ? alias(head_.weight) : head_.weight, head_.bias};
   Var x = drop(embed(tokens, first_position));
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
@@ -94,14 +100,18 @@ Var Transformer::forward(const Tensor& tokens, const ForwardOptions& options) co
     });
     x = add_branch(x, [&](const LinearOptions& result) {
       if (const auto* mlp = std::get_if<Expert>(&block.mlp)) {
-        return gelu_mlp(layer_norm(x, block.norm2, precision), mlp->up, mlp->down, result);
+        return gelu_mlp(layer_norm(x, block.norm2, precision), mlp->up, mlp->down, result, mlp->form);
       }
       return std::get<Mixture>(block.mlp)(
           layer_norm(x, block.norm2), result.residual, precision,
           options.routers != nullptr ? &options.routers->emplace_back() : nullptr);
     });
   }
-  return linear(layer_norm(x, norm_, precision), head, {.dtype = DType::f32});
+  return layer_norm(x, norm_, precision);
+}
+
+Linear Transformer::head_of_pass() const {
+  return {config().tie_head ? alias(head_.weight) : head_.weight, head_.bias};
 }
 
 std::vector<KeyValueCache> Transformer::new_cache(Index sequences, DType precision) const {

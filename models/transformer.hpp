@@ -16,7 +16,7 @@ class Transformer final : public Model {
     std::variant<Expert, Mixture> mlp;
   };
 
-  Transformer(const TransformerConfig& config, std::uint64_t seed, Device device = Device::cpu);
+  Transformer(const TransformerConfig& config, Seed seed, Device device = Device::cpu);
 
   /// An empty cache with room for the context.
   std::vector<KeyValueCache> new_cache(Index sequences, DType precision) const;
@@ -24,19 +24,19 @@ class Transformer final : public Model {
   const TransformerConfig& config() const { return std::get<TransformerConfig>(sizes_); }
   const std::vector<Block>& blocks() const { return blocks_; }
   const Norm& last_norm() const { return norm_; }
-  const Linear& head() const { return head_; }
 
  private:
+  Norm add_norm(const std::string& name);
   Block add_block(Index layer);
   Tensor new_rope_table(Index positions) const;
   Var embed(const Tensor& tokens, Index first_position) const;
   Var forward(const Tensor& tokens, const ForwardOptions& options) const override;
+  Linear head_of_pass() const override;
 
   Var token_table_, position_table_;
   Tensor rope_table_;
   std::vector<Block> blocks_;
   Norm norm_;
-  Linear head_;
 };
 
 }  // namespace gyre

@@ -24,10 +24,11 @@ void score_row(const CrossEntropy& op, Index row, const T* logits) {
   const float loss = peak - static_cast<float>(logits[target]) + logf(sum);
   op.losses[row] = weight * loss;
   if (!op.dlogits) return;
-  T* dlogits = op.dlogits.at<T>(0, row);
-  for_each_vector(classes,
-                  [&](Index i, auto extent) { store(dlogits + i, odds(i, extent) * (weight / sum), extent); });
-  dlogits[target] = T(weight * (expf(-loss) - 1));
+  with_elements(op.dlogits, row, 0, [&]<class Gradient>(Gradient* dlogits) {
+    for_each_vector(
+        classes, [&](Index i, auto extent) { store(dlogits + i, odds(i, extent) * (weight / sum), extent); });
+    dlogits[target] = Gradient(weight * (expf(-loss) - 1));
+  });
 }
 
 }  // namespace

@@ -72,17 +72,21 @@ void finish_rows(const Gemm& op, const float* sums, const Tile& tile) {
       value = offsets == static_cast<float>(row - col) ? value + op.diagonal : value;
     });
   }
-  const auto activate = [&]<DType precision>() {
-    if (!op.slope)
-      return for_each([&](Vec& value, Index, Index, auto) { value = gelu<precision>(value).value; });
+  const auto activate = [&]<Gelu (*activation)(Vec)>() {
+    if (!op.slope) return for_each([&](Vec& value, Index, Index, auto) { value = activation(value).value; });
     beside(op.slope, [&](Vec& value, auto* slope, auto extent) {
-      const Gelu result = gelu<precision>(value);
+      const Gelu result = activation(value);
       store(slope, result.slope, extent);
       value = result.value;
     });
   };
-  if (op.gelu && op.c.dtype == DType::bf16) activate.template operator()<DType::bf16>();
-  if (op.gelu && op.c.dtype == DType::f32) activate.template operator()<DType::f32>();
+  if (op.gelu && op.gelu_form == GeluForm::tanh) {
+    activate.template operator()<tanh_gelu>();
+  } else if (op.gelu && op.c.dtype == DType::bf16) {
+    activate.template operator()<gelu<DType::bf16>>();
+  } else if (op.gelu) {
+    activate.template operator()<gelu<DType::f32>>();
+  }
   if (op.gate) beside(op.gate, [&](Vec& value, auto* gate, auto extent) { value *= load(gate, extent); });
   beside(op.c, [&](Vec& value, auto* c, auto extent) { store(c, value, extent); });
 }

@@ -42,7 +42,8 @@ Plan plan_of(const Gemm& op) {
   const Index pass_depth = round_up(ceil_div(depth, passes), lanes * Format::per_word);
   Index col_parts = ceil_div(panels, block_size / std::max(panel_stride<Format>(pass_depth), panel_width));
 
-  const double flops = 2.0 * op.c.size() * depth;
+  // Fewer rows than a tile's take no less time, which goes to reading b from memory.
+  const double flops = 2.0 * std::max<Index>(rows, tile_rows) * op.c.cols * depth;
   const auto threads =
       static_cast<Index>(std::clamp<double>(flops / least_flops_per_thread, 1, available_threads()));
   // A triangle's blocks differ in work, but a long and a short one for each thread even out.

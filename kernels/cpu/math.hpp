@@ -80,4 +80,14 @@ template <DType precision = DType::f32>
   return {max(Vec{}, x) - a * bell * ratio, x > 0 ? 1 - slope_at_minus_a : slope_at_minus_a};
 }
 
+/// The same with the tail 1/(1 + e^u), where u = √(8/π)·(a + 0.044715a³).
+[[gnu::always_inline]] inline Gelu tanh_gelu(Vec x) {
+  constexpr float linear = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>,
+                  cubic = 0.044715F * linear;
+  const Vec a = min(splat(6), abs(x));
+  const Vec tail = 1 / (1 + exp2_in_range(a * polynomial(a * a, linear * log2_e, cubic * log2_e)));
+  const Vec slope_at_minus_a = tail * (1 - a * (1 - tail) * polynomial(a * a, linear, 3 * cubic));
+  return {max(Vec{}, x) - a * tail, x > 0 ? 1 - slope_at_minus_a : slope_at_minus_a};
+}
+
 }  // namespace gyre::kernels::GYRE_ISA

@@ -86,11 +86,15 @@ __device__ __forceinline__ void finish(const Gemm& op, const Corner& corner, Pat
   if (op.diagonal != 0) add_diagonal(patch, corner, op.diagonal);
   if (op.gelu) {
     Patch slope;
-    Patch::each([&](int i, int j) {
-      const Gelu result = gelu(patch[i][j]);
+    const auto keep = [&](int i, int j, const Gelu& result) {
       patch[i][j] = result.value;
       slope[i][j] = result.slope;
-    });
+    };
+    if (op.gelu_form == GeluForm::exact) {
+      Patch::each([&](int i, int j) { keep(i, j, gelu(patch[i][j])); });
+    } else {
+      Patch::each([&](int i, int j) { keep(i, j, tanh_gelu(patch[i][j])); });
+    }
     if (op.slope.data != nullptr) store_rectangle(op.slope, corner, slope);
   }
   if (op.gate.data != nullptr) {

@@ -36,4 +36,14 @@ __device__ __forceinline__ Gelu gelu(float x) {
   return {x * cumulative, cumulative + x * density};
 }
 
+/// The same with 1/(1 + e^u) for Φ(−a), where u = √(8/π)·(a + 0.044715a³). That has vanished by a = 8.
+__device__ __forceinline__ Gelu tanh_gelu(float x) {
+  constexpr float linear = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>,
+                  cubic = 0.044715F * linear;
+  const float a = fminf(fabsf(x), 8);
+  const float tail = fast_reciprocal(1 + fast_exp2(a * (linear + cubic * a * a) * log2_e));
+  const float slope_at_minus_a = tail * (1 - a * (1 - tail) * (linear + 3 * cubic * a * a));
+  return {(x < 0 ? 0 : x) - a * tail, x > 0 ? 1 - slope_at_minus_a : slope_at_minus_a};
+}
+
 }  // namespace gyre::kernels::cuda

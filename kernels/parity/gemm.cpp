@@ -52,7 +52,8 @@ Case product_case(const Sizes& size, DType precision, std::uint64_t variant) {
         .alpha = has(7) ? -0.75F : 1,
         .beta = has(7) ? 0.5F : 1,
         .diagonal = has(8) ? 2.F : 0,
-        .gelu = has(9)};
+        .gelu = has(9),
+        .gelu_form = has(16) ? GeluForm::tanh : GeluForm::exact};
     if (has(10)) op.addend = has(11) ? op.c : operands.input({c.rows, c.cols, dtype(12), c.layout, c.count});
     if (has(13) && c.layout == Layout::padded_rows) op.bias = operands.input({1, size.cols});
     if (has(14) && op.gelu) op.slope = operands.output(c);
@@ -107,7 +108,7 @@ std::vector<Case> large_product_cases(int multiprocessors) {
   std::vector<Case> cases;
   for (const DType precision : {DType::f32, DType::bf16}) {
     // Bits 3 and 5 give the operands' four layouts.
-    for (const std::uint64_t variant : {0x0015U, 0xFEDDU, 0x0DE0U, 0x103FU}) {
+    for (const std::uint64_t variant : {0x0015U, 0xFEDDU, 0x10FE0U, 0x103FU}) {
       cases.push_back(product_case(size, precision, variant));
     }
     cases.push_back(symmetric_case(size.count, size.cols, size.depth, precision, Layout::padded_rows));
@@ -120,9 +121,9 @@ void add_gemm_cases(std::vector<Case>& cases) {
     for (const Sizes& size : product_sizes) {
       const int pairs = size.rows * size.cols * size.depth < 500'000 ? 6 : 2;
       for (int pair = 0; pair < pairs; ++pair) {  // With its complement, so that every bit is seen both ways.
-        const std::uint64_t variant = pair == 0 ? 0 : Random(cases.size()).bits(0) & 0xFFFFU;
+        const std::uint64_t variant = pair == 0 ? 0 : Random(cases.size()).bits(0) & 0x1FFFFU;
         cases.push_back(product_case(size, precision, variant));
-        cases.push_back(product_case(size, precision, variant ^ 0xFFFFU));
+        cases.push_back(product_case(size, precision, variant ^ 0x1FFFFU));
       }
     }
     for (const Layout layout : {Layout::padded_rows, Layout::padded_columns}) {

@@ -49,7 +49,7 @@ void add_row_cases(std::vector<Case>& cases, Index rows, Index width, DType dtyp
   add("cross_entropy", [=](const Backend& backend, Operands& operands) {
     backend.cross_entropy(
         {operands.output_row(rows), width == 16 ? View{} : operands.output({rows, width, dtype}),
-         operands.input({.rows = rows, .cols = width, .dtype = dtype, .deviation = rows % 2 == 1 ? 60.F : 2}),
+         operands.input({.rows = rows, .cols = width, .dtype = other, .deviation = rows % 2 == 1 ? 60.F : 2}),
          operands.ids(rows, width), width % 2 == 1 ? operands.input_row(rows) : nullptr, 1.5F});
   });
 }

@@ -47,8 +47,9 @@ void gemm(const Gemm& op) {
     }
     double value = op.alpha * sum + op.beta * get(op.addend, m, i, j) + get(op.bias, 0, 0, j);
     if (i == j) value += op.diagonal;
-    if (op.slope) put(op.slope, m, i, j, gelu_slope(value));
-    if (op.gelu) value = gelu(value);
+    const bool is_exact = op.gelu_form == GeluForm::exact;
+    if (op.slope) put(op.slope, m, i, j, is_exact ? gelu_slope(value) : tanh_gelu_slope(value));
+    if (op.gelu) value = is_exact ? gelu(value) : tanh_gelu(value);
     if (op.gate) value *= get(op.gate, m, i, j);
     put(op.c, m, i, j, value);
   });

@@ -64,4 +64,13 @@ inline double gelu_slope(double x) {
   return normal_cdf(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
 }
 
+inline double tanh_of_cubic(double x) {
+  return std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+}
+inline double tanh_gelu(double x) { return x * (1 + tanh_of_cubic(x)) / 2; }
+inline double tanh_gelu_slope(double x) {
+  const double t = tanh_of_cubic(x);
+  return (1 + t) / 2 + x * (1 - t * t) * std::sqrt(2 / std::numbers::pi) * (1 + 3 * 0.044715 * x * x) / 2;
+}
+
 }  // namespace gyre::kernels::reference

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "autograd/arithmetic.hpp"
 #include "autograd/tape.hpp"
@@ -82,9 +83,21 @@ Totals totals_on_device(const Tensor& logits, const std::vector<AttentionStatist
 Totals measure_windows(const Transformer& model, const Tensor& inputs, const Tensor& targets, DType precision) {
   std::vector<AttentionStatistics> blocks;
   std::vector<RouterStatistics> routers;
-  const Var logits = model.logits(inputs, {.precision = precision, .statistics = &blocks, .routers = &routers});
-  Totals totals = (model.device() == Device::cpu ? totals_on_host : totals_on_device)(logits.value(), blocks);
-  totals.loss = cross_entropy(logits, targets, {.divisor = 1}).value().item();
+  const Index rows = targets.size(),
+              at_once = logit_rows_at_once(model.device(), rows, model.config().vocabulary);
+  const Tensor features =
+      model.features(inputs, {.precision = precision, .statistics = &blocks, .routers = &routers})
+          .value()
+          .reshape({rows, model.config().width});
+  Totals totals;
+  for (Index first = 0; first < rows; first += at_once) {
+    const Index count = std::min(at_once, rows - first);
+    const Var logits = linear(Var(features.slice(first, count)), model.head(), {.dtype = DType::f32});
+    totals = totals + (model.device() == Device::cpu ? totals_on_host : totals_on_device)(
+                          logits.value(), std::exchange(blocks, {}));
+    totals.loss +=
+        cross_entropy(logits, targets.reshape({rows}).slice(first, count), {.divisor = 1}).value().item();
+  }
   for (const RouterStatistics& router : routers) {
     totals.loads.insert(totals.loads.end(), router.loads.begin(), router.loads.end());
   }
@@ -96,7 +109,9 @@ Index first_choice(const Tensor& logits) {
 }
 
 optim::NormedProjection tensors_of(const Norm& norm, const Linear& layer) {
-  return {norm.gain.value(), norm.shift.value(), layer.weight.value(), layer.bias.value()};
+  const Tensor& weight = layer.weight.value();
+  return {norm.gain.value(), norm.shift.value(), weight,
+          layer.bias ? layer.bias.value() : Tensor::zeros({weight.size(0)})};
 }
 
 std::vector<double> bounds_of(const Norm& norm, const PlainAttention& layer, Index heads) {

@@ -104,7 +104,7 @@ Given overlay(Given file, const Given& flags) {
 Given recorded_values(RunSettings settings) {
   Given values;
   for (const Setting& setting : settings_table(settings)) {
-    if (setting.recorded && setting.lacks.empty() && !setting.print().empty())
+    if (setting.recorded && setting.lacks.empty() && setting.print() != setting.implied)
       values[setting.name] = setting.print();
   }
   return values;

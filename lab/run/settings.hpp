@@ -63,9 +63,12 @@ struct Setting {
   /// If the other settings leave this one no effect: what it would need.
   std::string lacks;
   bool recorded = true;
+  /// The value at which a run leaves it out of its record, so that older runs and studies resolve as they did.
+  std::string implied;
 
   Setting only_with(bool condition, const std::string& requirement) &&;
   Setting unrecorded() &&;
+  Setting recorded_unless(const std::string& value) &&;
 };
 
 /// The rows read and write `settings`, which must outlive them.

@@ -171,6 +171,11 @@ std::vector<Setting> model_settings(RunSettings& run) {
       mixture(size("active-experts", model.active_experts, "how many of them a token goes to")),
       mixture(number("balance", model.balance, "weight of the term that evens out their loads")),
       for_text(run, truth("tie-head", model.tie_head, "use the embedding table as the output head")),
+      for_text(run, truth("head-bias", model.head_bias, "give the output head a bias")).recorded_unless("true"),
+      for_text(run, choice("gelu", model.gelu, "exact|tanh", "the MLP's activation; tanh is GPT-2's"))
+          .recorded_unless("exact"),
+      for_text(run, number("norm-epsilon", model.norm_epsilon, "what LayerNorm adds to the variance"))
+          .recorded_unless("1e-05"),
       text("init", run.init, "FILE|MODEL", "start from these weights"),
       truth("project", run.project, "let a bounded optimizer alter the weights of --init"),
   };
@@ -298,6 +303,11 @@ Setting Setting::only_with(bool condition, const std::string& requirement) && {
 
 Setting Setting::unrecorded() && {
   recorded = false;
+  return std::move(*this);
+}
+
+Setting Setting::recorded_unless(const std::string& value) && {
+  implied = value;
   return std::move(*this);
 }
 

@@ -31,6 +31,8 @@ Tensors outcome(const Function& function, const Vars& leaves) {
 
 Var plain_linear(const Var& x, const Linear& layer) { return matmul(x, transpose(layer.weight)) + layer.bias; }
 
+Var plain_tanh_gelu(const Var& x) { return 0.5F * (x + x * tanh(0.79788456F * (x + 0.044715F * x * x * x))); }
+
 Var plain_layer_norm(const Var& x, const Norm& norm) {
   const Var centred = x - mean(x, -1);
   return centred / sqrt(mean(centred * centred, -1) + scalar(norm.epsilon)) * norm.gain + norm.shift;
@@ -134,6 +136,14 @@ std::vector<Case> fused_cases() {
        [](auto& v) {
          return plain_linear(gelu(plain_linear(v[0], {v[1], v[2]})), {v[3], v[4]}) + v[0];
        }},
+      {"gelu_mlp, in the tanh form",
+       {{3, 5}, {19, 5}, {19}, {5, 19}, {5}},
+       [](auto& v) {
+         return gelu_mlp(v[0], {v[1], v[2]}, {v[3], v[4]}, {}, GeluForm::tanh);
+       },
+       [](auto& v) {
+         return plain_linear(plain_tanh_gelu(plain_linear(v[0], {v[1], v[2]})), {v[3], v[4]});
+       }},
       {"gelu_mlp, with one layer twice",
        {{3, 5}, {5, 5}, {5}},
        [](auto& v) {
@@ -174,6 +184,14 @@ std::vector<Case> fused_cases() {
        {{2, 3, 5}},
        [](auto& v) { return cross_entropy(v[0], six_ids()); },
        [](auto& v) { return -5 * mean(log(softmax(v[0])) * one_hot(six_ids(), 5)); }},
+      {"linear_cross_entropy",
+       {{2, 3, 4}, {5, 4}, {5}},
+       [=](auto& v) {
+         return linear_cross_entropy(v[0], {v[1], v[2]}, six_ids(), {weights, 10});
+       },
+       [=](auto& v) {
+         return cross_entropy(plain_linear(v[0], {v[1], v[2]}), six_ids(), {weights, 10});
+       }},
       {"cross_entropy, weighted",
        {{2, 3, 5}},
        [=](auto& v) {
@@ -233,6 +251,21 @@ TEST(Ops, PackedWeightsGiveTheSameBits) {
     }
   }
   EXPECT_FALSE(leaves[1].node().packed_forward);
+}
+
+TEST(Ops, ALargeHeadTakenInRunsOfRowsGivesTheSameBits) {
+  constexpr Index rows = 259, classes = 16385;
+  ASSERT_LT(logit_rows_at_once(Device::cpu, rows, classes), rows);
+  const Vars v = random_leaves({{rows, 2}, {classes, 2}});
+  const Tensor targets = Tensor::empty({rows}, DType::i32), weights = Random(1).normal({rows});
+  for (Index i = 0; i < rows; ++i) targets.span<std::int32_t>()[i] = Random().below(classes, i);
+  const auto x = [&] { return cast(v[0], DType::bf16); };
+  const double fused = differentiate(v, [&] { return linear_cross_entropy(x(), {v[1]}, targets, {weights}); });
+  const Tensors gradients = copy_gradients(v);
+  EXPECT_EQ(fused, differentiate(v, [&] {
+              return cross_entropy(linear(x(), {v[1]}, {.dtype = DType::f32}), targets, {weights});
+            }));
+  EXPECT_TRUE(same_bits(gradients, copy_gradients(v)));
 }
 
 TEST(Ops, PackedWeightsReachTheProductsOfBothPasses) {

@@ -52,11 +52,14 @@ inline Tensor columns(const Tensor& tokens, Index first, Index count) {
 /// Each option of the transformer, turned on in a config of its own.
 inline std::map<std::string, TransformerConfig> variants(const TransformerConfig& base = odd_config()) {
   std::map<std::string, TransformerConfig> all{
-      {"mla", base}, {"qk-norm", base}, {"experts", base}, {"tied", base}};
+      {"mla", base}, {"qk-norm", base}, {"experts", base}, {"tied", base}, {"gpt2", base}};
   all["mla"].attention = AttentionKind::latent;
   all["qk-norm"].qk_norm = true;
   all["experts"].experts = 5;
-  all["tied"].tie_head = true;
+  all["tied"].tie_head = all["gpt2"].tie_head = true;
+  all["gpt2"].head_bias = false;
+  all["gpt2"].gelu = GeluForm::tanh;
+  all["gpt2"].norm_epsilon = 1e-3F;
   return all;
 }
 
