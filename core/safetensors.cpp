@@ -35,8 +35,8 @@ struct Float16 {
   }
   explicit operator float() const {
     const int exponent = (bits >> 10) & 0x1F, fraction = bits & 0x3FF;
-    float size =
-        std::ldexp(static_cast<float>(fraction + (exponent > 0 ? 1024 : 0)), std::max(exponent, 1) - 25);
+    const auto unit = std::bit_cast<float>((std::max(exponent, 1) - 25 + 127) << 23);
+    float size = unit * static_cast<float>(fraction + (exponent > 0 ? 1024 : 0));
     if (exponent == 0x1F) size = fraction == 0 ? INFINITY : NAN;
     return (bits & 0x8000) != 0 ? -size : size;
   }
@@ -159,6 +159,10 @@ Tensor Reader::tensor(const Entry& entry) const {
   require(entry.is_float(), "{}: {} holds {}, not F32, BF16, F16 or F64", path().string(), entry.name,
           entry.dtype);
   Tensor tensor = Tensor::empty(entry.shape);
+  if (entry.dtype == "F32") {
+    file_.read_at(data_start_ + entry.offset, tensor.bytes());
+    return tensor;
+  }
   with_float_type(entry.dtype, [&](auto element) {
     std::vector<decltype(element)> stored(tensor.size());
     file_.read_at(data_start_ + entry.offset, std::as_writable_bytes(std::span(stored)));

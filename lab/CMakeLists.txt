@@ -1,7 +1,7 @@
 find_package(Boost REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
-find_package(ICU REQUIRED COMPONENTS uc)
+find_package(ICU REQUIRED COMPONENTS uc i18n)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -11,19 +11,20 @@ add_library(gyre_lab
   learner.cpp
   bench/benchmarks.cpp bench/cublas.cpp bench/openblas.cpp bench/timing.cpp bench/yardstick.cpp
   data/copy_task.cpp data/dataset.cpp data/download.cpp data/image_files.cpp data/image_set.cpp
-  data/text.cpp data/token_files.cpp data/tokens.cpp data/vocabulary.cpp
+  data/byte_pairs.cpp data/text.cpp data/token_files.cpp data/tokenizer_files.cpp data/tokens.cpp data/vocabulary.cpp
   ranks/launch.cpp ranks/ranks.cpp
   report/html.cpp report/plot.cpp report/report.cpp
   run/checkpoint.cpp run/config_file.cpp run/diagnostics.cpp run/evaluation.cpp run/folder.cpp run/metrics.cpp
-  run/memory_estimate.cpp run/settings.cpp run/settings_table.cpp run/task.cpp run/train.cpp run/trainer.cpp
+  run/memory_estimate.cpp run/pretrained.cpp run/saved_tensors.cpp
+  run/settings.cpp run/settings_table.cpp run/task.cpp run/train.cpp run/trainer.cpp
   study/arms_file.cpp study/figures.cpp study/lines.cpp study/measures.cpp study/record.cpp study/registration.cpp
   study/report.cpp study/runner.cpp study/statistics.cpp study/study.cpp study/study_file.cpp study/verdict.cpp
   support/json.cpp support/machine.cpp support/process.cpp support/terminal.cpp support/toml.cpp support/values.cpp
-  support/mapped_file.cpp support/workers.cpp
+  support/json_value.cpp support/mapped_file.cpp support/workers.cpp
   tools/parity.cpp tools/polar_file.cpp tools/sample.cpp tools/training_parity.cpp)
 target_link_libraries(gyre_lab
   PUBLIC gyre_autograd gyre_models gyre_optim gyre_parity tomlplusplus::tomlplusplus
-  PRIVATE Boost::headers CURL::libcurl PkgConfig::OPENBLAS ICU::uc OpenSSL::Crypto nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PRIVATE Boost::headers CURL::libcurl PkgConfig::OPENBLAS ICU::uc ICU::i18n OpenSSL::Crypto nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 # cuBLAS is only a yardstick. It is loaded when a benchmark asks for it, so building needs its header alone.
 find_package(CUDAToolkit QUIET)
@@ -37,7 +38,7 @@ endif()
 
 add_library(gyre_cli OBJECT
   cli/arguments.cpp cli/bench_command.cpp cli/command_line.cpp cli/geometry_command.cpp cli/model_commands.cpp
-  cli/parity_command.cpp cli/run_commands.cpp cli/study_command.cpp)
+  cli/parity_command.cpp cli/run_commands.cpp cli/inspect_command.cpp cli/study_command.cpp)
 target_link_libraries(gyre_cli PUBLIC gyre_lab PRIVATE CLI11::CLI11)
 target_compile_definitions(gyre_cli PRIVATE
   GYRE_VERSION="${PROJECT_VERSION}" GYRE_STUDIES="${PROJECT_SOURCE_DIR}/studies")
@@ -69,5 +70,6 @@ target_link_libraries(gyre PRIVATE gyre_cli)
 set_source_files_properties(
   cli/bench_command.cpp cli/command_line.cpp cli/geometry_command.cpp cli/model_commands.cpp
   cli/parity_command.cpp cli/run_commands.cpp report/report.cpp run/config_file.cpp run/settings_table.cpp
+  cli/inspect_command.cpp
   cli/study_command.cpp study/arms_file.cpp study/registration.cpp study/study_file.cpp study/verdict.cpp support/toml.cpp
   PROPERTIES COMPILE_OPTIONS -O0)

@@ -52,6 +52,18 @@ double attention_elements(const TransformerConfig& config) {
 
 }  // namespace
 
+TransformerConfig TransformerConfig::gpt2() {
+  return {.vocabulary = 50257,
+          .layers = 12,
+          .heads = 12,
+          .width = 768,
+          .context = 1024,
+          .positions = Positions::learned,
+          .tie_head = true,
+          .head_bias = false,
+          .gelu = GeluForm::tanh};
+}
+
 void TransformerConfig::validate() const {
   require_size("vocabulary", vocabulary);
   require_size("layers", layers);

@@ -46,6 +46,9 @@ struct TransformerConfig {
   /// What each LayerNorm adds to the variance.
   float norm_epsilon = 1e-5F;
 
+  /// GPT-2 124M.
+  static TransformerConfig gpt2();
+
   /// Refuses impossible sizes and combinations, naming the one at fault.
   void validate() const;
 

@@ -34,7 +34,7 @@ std::vector<std::vector<Index>> parse_shapes(const std::string& text, std::strin
 
 void refuse_others(const Arguments& arguments, std::initializer_list<std::string_view> used) {
   for (const char* name : {"shape", "count", "ns-schedule", "optimizer", "layers", "heads", "width", "context",
-                           "batch", "vocabulary"}) {
+                           "batch", "vocabulary", "gpt2"}) {
     require(!arguments.has(name) || std::ranges::count(used, name) > 0, "--{} would have no effect on this {}",
             name, arguments.text("WHAT"));
   }
@@ -140,12 +140,15 @@ Outcome bench_polar(const Arguments& arguments, BenchOptions options) {
 }
 
 Outcome bench_step(const Arguments& arguments, const BenchOptions& options) {
-  refuse_others(arguments, {"optimizer", "layers", "heads", "width", "context", "batch", "vocabulary"});
-  const TransformerConfig config{.vocabulary = size_of(arguments, "vocabulary"),
-                                 .layers = size_of(arguments, "layers"),
-                                 .heads = size_of(arguments, "heads"),
-                                 .width = size_of(arguments, "width"),
-                                 .context = size_of(arguments, "context")};
+  refuse_others(arguments, {"optimizer", "layers", "heads", "width", "context", "batch", "vocabulary", "gpt2"});
+  TransformerConfig config = arguments.is_on("gpt2") ? TransformerConfig::gpt2() : TransformerConfig();
+  for (const auto& [name, size] : {std::pair("vocabulary", &config.vocabulary),
+                                   {"layers", &config.layers},
+                                   {"heads", &config.heads},
+                                   {"width", &config.width},
+                                   {"context", &config.context}}) {
+    if (arguments.has(name) || !arguments.is_on("gpt2")) *size = size_of(arguments, name);
+  }
   Results results(options);
   results.add(
       time_step(config, size_of(arguments, "batch"), optim::defaults(arguments.text("optimizer")), options));
@@ -180,6 +183,9 @@ Command bench_command() {
            {"context", "N", "tokens in a sequence", std::to_string(model.context)},
            {"batch", "N", "sequences in a step", "32"},
            {"vocabulary", "N", "symbols", "36"},
+           {.name = "gpt2",
+            .help = "for step, GPT-2's architecture, and 124M's sizes where none is given",
+            .form = Option::Form::toggle},
            {"seconds", "X", "about how long to measure", "3"}},
           run_bench};
 }

@@ -4,6 +4,7 @@
 #include "core/error.hpp"
 #include "lab/cli/commands.hpp"
 #include "lab/run/checkpoint.hpp"
+#include "lab/run/pretrained.hpp"
 #include "lab/support/terminal.hpp"
 #include "lab/support/values.hpp"
 
@@ -50,14 +51,24 @@ std::vector<Layer> layers_of(const Model& model) {
   return layers;
 }
 
+/// A bare file tells no roles, so these are all its matrices.
+std::vector<Layer> layers_of(const SavedModel& bare) {
+  std::vector<Layer> layers;
+  for (const SavedTensor& matrix : matrices_among(bare.tensors())) {
+    layers.push_back({matrix.entry->name, matrix.view().cols, matrix.view().rows});
+  }
+  require(!layers.empty(), "{} holds no matrix of floats", bare.path().string());
+  return layers;
+}
+
 Outcome run_geometry(const Arguments& arguments) {
   require(arguments.has("MODEL") || arguments.has("shape"), "give a MODEL, or --shape IN:OUT");
   std::vector<Layer> layers;
   Index reference_width = bare_reference_width;
   if (arguments.has("MODEL")) {
     const SavedModel saved(arguments.text("MODEL"));
-    layers = layers_of(*saved.any_model());
-    reference_width = saved.state().settings.model.width;
+    layers = saved.is_bare() ? layers_of(saved) : layers_of(*saved.any_model());
+    if (!saved.is_bare()) reference_width = saved.state().settings.model.width;
   }
   if (arguments.has("shape")) {
     for (const std::string& typed : arguments.given().at("shape")) layers.push_back(parse_shape(typed));
@@ -89,7 +100,7 @@ Command geometry_command() {
           .summary = "List each layer's learning-rate error under each shape scaling",
           .options = {{.name = "MODEL",
                        .placeholder = "MODEL",
-                       .help = "a run's folder, or a checkpoint",
+                       .help = "a run's folder, a Hugging Face GPT-2 folder, or any safetensors file",
                        .form = Option::Form::optional},
                       {.name = "shape",
                        .placeholder = "IN:OUT",

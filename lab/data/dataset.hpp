@@ -27,6 +27,8 @@ struct DataSettings {
   Index id_count = 50257;
   /// The most that an evaluation reads; 0 for all.
   Index validation_tokens = 0;
+  /// Of the `gpt2` tokenizer's files, if not the published ones.
+  std::string tokenizer_folder;
 
   bool is_copy_task() const { return source == "copy"; }
   /// Whether a source is read as token files. `bytes` takes any file as it is.

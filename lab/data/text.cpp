@@ -70,6 +70,17 @@ void append_character(std::string& text, char32_t character) {
   text.append(units.data(), length);
 }
 
+std::string take_characters(std::string& bytes, bool has_ended) {
+  const auto* units = reinterpret_cast<const std::uint8_t*>(bytes.data());
+  Index length = std::ssize(bytes);
+  if (!has_ended) U8_TRUNCATE_IF_INCOMPLETE(units, 0, length);
+  std::string text;
+  for_each_character(std::string_view(bytes).substr(0, length),
+                     [&](char32_t character) { append_character(text, character); });
+  bytes.erase(0, length);
+  return text;
+}
+
 std::string describe(char32_t character) {
   std::string code = fmt::format("U+{:04X}", static_cast<std::uint32_t>(character));
   if (u_isprint(static_cast<UChar32>(character)) == 0) return code;

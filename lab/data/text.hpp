@@ -17,6 +17,9 @@ std::string decode(std::string_view bytes, const std::string& encoding, std::str
 
 void for_each_character(std::string_view text, FunctionRef<void(char32_t)> visit);
 void append_character(std::string& text, char32_t character);
+/// Takes the whole characters off the front of a stream's bytes, with U+FFFD for what is not UTF-8. The start
+/// of one more stays there, unless the stream has ended.
+std::string take_characters(std::string& bytes, bool has_ended);
 /// As in "'é' (U+00E9)".
 std::string describe(char32_t character);
 

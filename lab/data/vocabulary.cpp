@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "lab/data/text.hpp"
+#include "lab/data/tokenizer_files.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -29,6 +30,17 @@ Vocabulary::Vocabulary(Tokenizer tokenizer, std::initializer_list<std::string_vi
   }
 }
 
+Vocabulary::Vocabulary(BytePairs tokenizer, Index least_size)
+    : tokenizer_(Tokenizer::gpt2),
+      byte_pairs_(std::make_shared<BytePairs>(std::move(tokenizer))),
+      padded_size_(std::max(byte_pairs_->size(), least_size)) {}
+
+Vocabulary Vocabulary::of_data(Tokenizer tokenizer, std::initializer_list<std::string_view> texts,
+                               const std::string& tokenizer_folder) {
+  if (tokenizer != Tokenizer::gpt2) return {tokenizer, texts};
+  return Vocabulary(tokenizer_folder.empty() ? published_tokenizer() : read_tokenizer(tokenizer_folder));
+}
+
 std::string Vocabulary::characters() const {
   std::string text;
   if (tokenizer_ == Tokenizer::bytes) return text;
@@ -37,7 +49,11 @@ std::string Vocabulary::characters() const {
 }
 
 Tokens Vocabulary::encode(std::string_view text, std::string_view source) const {
-  Tokens tokens(size(), std::ssize(text));
+  Tokens tokens(size(), std::ssize(text) / (byte_pairs_ ? 3 : 1));
+  if (byte_pairs_) {
+    byte_pairs_->encode(text, source, [&](std::int32_t id) { tokens.push_back(id); });
+    return tokens;
+  }
   if (tokenizer_ == Tokenizer::bytes) {
     for (const unsigned char byte : text) tokens.push_back(byte);
     return tokens;
@@ -54,6 +70,7 @@ Tokens Vocabulary::encode(std::string_view text, std::string_view source) const 
 }
 
 std::string Vocabulary::decode(std::int32_t id) const {
+  if (byte_pairs_) return byte_pairs_->decode(id);
   std::string text;
   if (tokenizer_ == Tokenizer::bytes) {
     text += static_cast<char>(id);

@@ -5,8 +5,10 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "lab/data/tokenizer_files.hpp"
 #include "lab/run/config_file.hpp"
 #include "lab/run/folder.hpp"
+#include "lab/run/pretrained.hpp"
 #include "lab/support/finite.hpp"
 #include "lab/support/machine.hpp"
 #include "lab/support/values.hpp"
@@ -18,10 +20,23 @@ constexpr const char* version_key = "gyre_format_version";
 constexpr const char* format_version = "1";
 constexpr std::string_view optimizer_prefix = "optim.";
 
-Path file_of(const Path& model) {
-  if (!is_directory(model)) return model;
-  require(exists(model / checkpoint_name), "{} holds no {}", model.string(), checkpoint_name);
-  return model / checkpoint_name;
+bool is_pretrained_folder(const Path& model) {
+  if (!is_directory(model) || exists(model / checkpoint_name)) return false;
+  require(exists(model / pretrained_config_name), "{} holds no {}, nor the {} of a Hugging Face model",
+          model.string(), checkpoint_name, pretrained_config_name);
+  return true;
+}
+
+RunState pretrained_state(const Path& folder) {
+  RunState state;
+  const TransformerConfig& config = state.settings.model = pretrained_config(folder);
+  state.settings.data.tokenizer = Tokenizer::gpt2;
+  if (!holds_tokenizer(folder)) return state;
+  state.vocabulary = Vocabulary(read_tokenizer(folder), config.vocabulary);
+  require(state.vocabulary.size() == config.vocabulary,
+          "the tokenizer in {} has the id {}, past the model's vocab_size of {}", folder.string(),
+          state.vocabulary.size() - 1, config.vocabulary);
+  return state;
 }
 
 RunState parse_state(const safetensors::Metadata& metadata) {
@@ -40,6 +55,9 @@ RunState parse_state(const safetensors::Metadata& metadata) {
                     parse_integer("its classes", field("classes"), 1),
                     parse_number("its pixel_mean", field("pixel_mean")),
                     parse_number("its pixel_deviation", field("pixel_deviation"))};
+  } else if (state.settings.data.tokenizer == Tokenizer::gpt2) {
+    state.vocabulary = Vocabulary(parse_tokenizer(field("vocabulary"), "its vocabulary"),
+                                  parse_integer("its vocabulary_size", field("vocabulary_size"), 1));
   } else {
     state.vocabulary = Vocabulary(state.settings.data.tokenizer, {field("vocabulary")});
   }
@@ -58,6 +76,9 @@ safetensors::Metadata metadata_of(const RunState& state) {
                      {"classes", std::to_string(state.images.classes)},
                      {"pixel_mean", fmt::format("{}", state.images.mean)},
                      {"pixel_deviation", fmt::format("{}", state.images.deviation)}});
+  } else if (const BytePairs* tokenizer = state.vocabulary.byte_pairs()) {
+    metadata.insert({{"vocabulary", format_tokenizer(*tokenizer)},
+                     {"vocabulary_size", std::to_string(state.vocabulary.size())}});
   } else {
     metadata["vocabulary"] = state.vocabulary.characters();
   }
@@ -71,6 +92,12 @@ std::string describe(const TransformerConfig& config) {
 std::string describe(const ClassifierConfig& config) {
   return fmt::format("an MLP of width {} from {} values to {} classes", config.width, config.features,
                      config.classes);
+}
+
+void require_own_names(const SavedModel& bare) {
+  require(!are_pretrained(bare.tensors()),
+          "{} holds only the weights of a GPT-2; name the folder that has its {}", bare.path().string(),
+          pretrained_config_name);
 }
 
 }  // namespace
@@ -98,36 +125,55 @@ void require_finite_weights(const Model& model, Index step) {
   }
 }
 
-SavedModel::SavedModel(const Path& path) : file_(file_of(path)) {
-  if (!file_.metadata().contains(version_key)) return;
+SavedModel::SavedModel(const Path& path) : path_(path), is_pretrained_(is_pretrained_folder(path)) {
+  if (is_pretrained_) {
+    state_ = pretrained_state(path);
+    tensors_ = pretrained_weights(path, state_->settings.model);
+    return;
+  }
+  if (is_directory(path)) path_ /= checkpoint_name;
+  const auto file = std::make_shared<safetensors::Reader>(path_);
+  tensors_ = tensors_of(file);
+  if (!file->metadata().contains(version_key)) return;
   try {
-    state_ = parse_state(file_.metadata());
+    state_ = parse_state(file->metadata());
   } catch (const InputError& fault) {
-    refuse("cannot use the checkpoint {}: {}", file_.path().string(), fault.what());
+    refuse("cannot use the checkpoint {}: {}", path_.string(), fault.what());
   }
 }
 
 const RunState& SavedModel::state() const {
-  require(is_checkpoint(),
-          "{} is no Gyre checkpoint: it has no configuration or vocabulary; `gyre train --init FILE --steps 0` "
-          "makes one",
-          file_.path().string());
-  return *state_;
+  if (state_) return *state_;
+  require_own_names(*this);
+  refuse(
+      "{} is no Gyre checkpoint: it has no configuration or vocabulary; `gyre train --init FILE --steps 0` "
+      "makes one",
+      path_.string());
+}
+
+const Vocabulary& SavedModel::vocabulary() const {
+  require(!state().settings.has_images(), "{} holds a classifier of images, not a language model",
+          path_.string());
+  require(!state().lacks_tokenizer(), "{} holds no tokenizer; copy the model's tokenizer.json into it",
+          path_.string());
+  return state().vocabulary;
 }
 
 Given SavedModel::inherited_settings() const {
   Given inherited;
-  if (is_checkpoint()) {
+  if (state_) {
     const Given saved = recorded_values(state_->settings);
-    for (const char* name : {"model", "bottleneck", "tokenizer", "alphabet", "layers", "heads", "width",
-                             "context", "positions", "attention", "query-rank", "kv-rank", "rotary-size",
-                             "qk-norm", "experts", "active-experts", "tie-head", "vocabulary"}) {
+    for (const char* name :
+         {"model",   "bottleneck",     "tokenizer", "alphabet",   "layers",  "heads",        "width",
+          "context", "positions",      "attention", "query-rank", "kv-rank", "rotary-size",  "qk-norm",
+          "experts", "active-experts", "tie-head",  "head-bias",  "gelu",    "norm-epsilon", "vocabulary"}) {
       if (saved.contains(name)) inherited[name] = saved.at(name);
     }
     return inherited;
   }
+  require_own_names(*this);
   const auto matrix = [&](const std::string& name) {
-    const safetensors::Entry* entry = file_.find(name);
+    const safetensors::Entry* entry = tensors_.contains(name) ? tensors_.at(name).entry : nullptr;
     return entry != nullptr && entry->shape.rank() == 2 ? entry : nullptr;
   };
   Index layers = 0;
@@ -149,29 +195,29 @@ Given SavedModel::inherited_settings() const {
   take_size("kv-rank", "blocks.0.attn.kv_down.weight", 0);
   take_size("rotary-size", "blocks.0.attn.k_rotary.weight", 0);
   take_size("experts", "blocks.0.mlp.router.weight", 0);
-  if (file_.find("blocks.0.attn.q_norm.weight") != nullptr) inherited["qk-norm"] = "true";
+  if (tensors_.contains("blocks.0.attn.q_norm.weight")) inherited["qk-norm"] = "true";
   return inherited;
 }
 
 Transformer SavedModel::model(Device device) const {
   require(!state().settings.has_images(), "{} holds a classifier of images, not a language model",
-          file_.path().string());
+          path_.string());
   const TransformerConfig& config = state().settings.model;
   // The weights, their gradients, a packed copy, and RoPE's table.
   require_memory(
       sizeof(float) * (3 * config.parameter_count() + 1.0 * config.context * config.width / config.heads),
-      "the model of " + file_.path().string(), device);
-  Transformer model(config, 0, device);
+      "the model of " + path_.string(), device);
+  Transformer model(config, std::nullopt, device);
   load_into(model);
   return model;
 }
 
 Classifier SavedModel::classifier(Device device) const {
   require(state().settings.has_images(), "{} holds a language model, not a classifier of images",
-          file_.path().string());
+          path_.string());
   const ClassifierConfig& config = state().settings.classifier;
-  require_memory(sizeof(float) * 3 * config.parameter_count(), "the model of " + file_.path().string(), device);
-  Classifier model(config, 0, device);
+  require_memory(sizeof(float) * 3 * config.parameter_count(), "the model of " + path_.string(), device);
+  Classifier model(config, std::nullopt, device);
   load_into(model);
   return model;
 }
@@ -182,34 +228,35 @@ std::unique_ptr<Model> SavedModel::any_model(Device device) const {
 }
 
 void SavedModel::load_into(const Model& model) const {
-  const std::string path = file_.path().string();
+  const std::string path = path_.string();
   const std::string wanted = std::visit([](const auto& config) { return describe(config); }, model.sizes());
   std::set<std::string> loaded;
   for (const Parameter& parameter : model.parameters().all()) {
-    const safetensors::Entry* entry = file_.find(parameter.name);
-    require(entry != nullptr, "{} lacks the weight {}", path, parameter.name);
-    require(entry->shape == parameter.value.shape(), "{}: {} is {}, but {} needs {}", path, parameter.name,
-            entry->shape, wanted, parameter.value.shape());
-    const Tensor saved = file_.tensor(*entry);
-    require(is_finite(saved), "{}: {} is not finite", path, parameter.name);
-    parameter.value.copy_from(saved);
+    require(tensors_.contains(parameter.name), "{} lacks the weight {}", path, parameter.name);
+    const SavedTensor& saved = tensors_.at(parameter.name);
+    const Shape& shape = parameter.value.shape();
+    const bool has_more_positions =
+        parameter.name == "positions.weight" && saved.shape().rank() == 2 && saved.shape()[0] > shape[0];
+    require((has_more_positions ? saved.shape().with(0, shape[0]) : saved.shape()) == shape,
+            "{}: {} is {}, but {} needs {}", path, parameter.name, saved.shape(), wanted, shape);
+    parameter.value.copy_from(saved.read().slice(0, shape[0]));
     loaded.insert(parameter.name);
   }
-  for (const safetensors::Entry& entry : file_.entries()) {
-    require(loaded.contains(entry.name) || entry.name.starts_with(optimizer_prefix),
-            "{} holds {}, for which the model has no place", path, entry.name);
+  for (const auto& [name, tensor] : tensors_) {
+    require(loaded.contains(name) || name.starts_with(optimizer_prefix),
+            "{} holds {}, for which the model has no place", path, name);
   }
   release_idle_memory();
 }
 
 void SavedModel::load_into(optim::Optimizer& optimizer) const {
   std::map<std::string, Tensor> buffers;
-  for (const safetensors::Entry& entry : file_.entries()) {
-    if (!entry.name.starts_with(optimizer_prefix)) continue;
-    const Tensor& buffer = buffers[entry.name.substr(optimizer_prefix.size())] = file_.tensor(entry);
+  for (const auto& [name, saved] : tensors_) {
+    if (!name.starts_with(optimizer_prefix)) continue;
+    const Tensor& buffer = buffers[name.substr(optimizer_prefix.size())] = saved.file->tensor(*saved.entry);
     // Not is_finite: Adam's squares may overflow in a sound run.
     require(std::ranges::none_of(buffer.span(), [](float x) { return std::isnan(x); }), "{}: {} holds a NaN",
-            file_.path().string(), entry.name);
+            path_.string(), name);
   }
   optimizer.restore(buffers, state().step);
   buffers.clear();

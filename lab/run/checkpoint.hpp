@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/safetensors.hpp"
 #include "lab/data/image_set.hpp"
+#include "lab/run/saved_tensors.hpp"
 #include "lab/run/settings.hpp"
 #include "models/classifier.hpp"
 
@@ -19,6 +19,8 @@ struct RunState {
 
   /// Gives the settings the sizes that the data decides.
   void size_the_model();
+  /// As a pretrained model's folder may.
+  bool lacks_tokenizer() const { return settings.data.tokenizer == Tokenizer::gpt2 && vocabulary.size() == 0; }
 };
 
 /// Atomically. If a weight is not finite, throws Diverged and leaves the file as it was.
@@ -28,30 +30,39 @@ void save_checkpoint(const Path& path, const RunState& state, const Model& model
 /// Throws Diverged with the step and the first weight that is not finite.
 void require_finite_weights(const Model& model, Index step);
 
-/// A safetensors file of a model's weights, which may be a checkpoint.
+/// A model's weights on disk: a checkpoint, a pretrained GPT-2, or a bare safetensors file.
 class SavedModel {
  public:
-  /// Takes a file, or a run's folder.
+  /// Takes a file, a run's folder or a Hugging Face folder.
   explicit SavedModel(const Path& path);
 
-  bool is_checkpoint() const { return state_.has_value(); }
-  /// Refuses a file that is no checkpoint.
+  const Path& path() const { return path_; }
+  const SavedTensors& tensors() const { return tensors_; }
+  bool is_bare() const { return !state_; }
+  bool is_pretrained() const { return is_pretrained_; }
+  /// Refuses a bare file. A pretrained model has only its sizes, and a vocabulary if its folder has a
+  /// tokenizer.
   const RunState& state() const;
+  /// Refuses a classifier, and a folder without a tokenizer.
+  const Vocabulary& vocabulary() const;
 
   /// The settings that a run takes over when it starts from these weights. Those of a bare file follow from the
   /// shapes of its tensors.
   Given inherited_settings() const;
 
-  /// A checkpoint's own model, whichever device trained it. The first two refuse the other kind.
+  /// Its own model, whichever device trained it. The first two refuse the other kind.
   Transformer model(Device device = Device::cpu) const;
   Classifier classifier(Device device = Device::cpu) const;
   std::unique_ptr<Model> any_model(Device device = Device::cpu) const;
-  /// Refuses a missing, surplus, misshapen or non-finite weight, naming it.
+  /// Refuses a missing, surplus, misshapen or non-finite weight, naming it. A shorter context takes the first
+  /// of the learned positions.
   void load_into(const Model& model) const;
   void load_into(optim::Optimizer& optimizer) const;
 
  private:
-  safetensors::Reader file_;
+  Path path_;
+  bool is_pretrained_;
+  SavedTensors tensors_;
   std::optional<RunState> state_;
 };
 

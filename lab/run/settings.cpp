@@ -31,6 +31,8 @@ void validate(const RunSettings& settings) {
       "there is nothing to learn: give --data a text file, copy or tinyshakespeare, or images for --model mlp");
   require(data.alphabet == Alphabet::full || (data.tokenizer == Tokenizer::chars && !data.is_copy_task()),
           "alphabet basic needs the chars tokenizer, and data other than copy");
+  require(data.tokenizer != Tokenizer::gpt2 || !data.is_copy_task(),
+          "the copy task scores single letters, which the gpt2 tokenizer would merge");
   require(data.copy.answer_weight > 0 && data.copy.answer_weight <= 1e6,
           "copy-weight must be above 0 and at most a million, got {}", data.copy.answer_weight);
   validate_model(settings);
@@ -85,6 +87,7 @@ RunSettings resolve(const Given& given) {
     if (!is_built_in(*source)) make_absolute(*source);
   }
   make_absolute(settings.init);
+  make_absolute(settings.data.tokenizer_folder);
   return settings;
 }
 

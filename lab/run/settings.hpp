@@ -78,7 +78,7 @@ std::vector<Setting> settings_table(RunSettings& settings);
 using Given = std::map<std::string, std::string>;
 
 /// The settings that name files.
-inline constexpr std::array path_keys{"data", "val-data", "init"};
+inline constexpr std::array path_keys{"data", "val-data", "init", "tokenizer-dir"};
 
 Given merged(Given under, const Given& over);
 

@@ -113,22 +113,26 @@ Setting validation_tokens(Index& most) {
 std::vector<Setting> data_settings(RunSettings& run) {
   DataSettings& data = run.data;
   const bool is_copy = data.is_copy_task(),
-             is_decoded = !is_copy && !run.has_images() && data.tokenizer == Tokenizer::chars;
+             is_decoded = !is_copy && !run.has_images() &&
+                          (data.tokenizer == Tokenizer::chars || data.tokenizer == Tokenizer::gpt2);
   return {
       text("data", data.source, "FILE|DIR|copy|tinyshakespeare|fashion-mnist",
            "the text, token files (*.bin) or images to learn"),
       text("val-data", data.validation_source, "FILE",
            "for validation, instead of the data's last tenth or its test images")
           .only_with(!is_copy, "data other than copy"),
-      for_text(run,
-               choice("tokenizer", data.tokenizer, "chars|bytes|ids", "what a token is; ids for token files")),
+      for_text(run, choice("tokenizer", data.tokenizer, "chars|bytes|gpt2|ids",
+                           "what a token is; ids for token files")),
+      text("tokenizer-dir", data.tokenizer_folder, "DIR",
+           "holds the tokenizer's files, instead of GPT-2's published ones")
+          .only_with(data.tokenizer == Tokenizer::gpt2, "--tokenizer gpt2"),
       size("vocabulary", data.id_count, "how many ids there are")
           .only_with(data.tokenizer == Tokenizer::ids, "token files and the ids tokenizer"),
       for_text(run, validation_tokens(data.validation_tokens).only_with(!is_copy, "data other than copy")),
       for_text(run, choice("alphabet", data.alphabet, "full|basic",
                            "basic keeps a-z and some punctuation, in lower case")),
       text("encoding", data.encoding, "NAME", "of texts with no byte order mark")
-          .only_with(is_decoded, "a text file and the chars tokenizer"),
+          .only_with(is_decoded, "a text file and the chars or gpt2 tokenizer"),
       integer("copy-lines", data.copy.lines, 1, 1'000'000, "lines of the copy task")
           .only_with(is_copy, "--data copy"),
       choice("copy-keys", data.copy.keys, "random|cycling", "how the copy task picks each line's letters")

@@ -83,6 +83,8 @@ Dataset open_token_files(RunState& state, Encoding encoding) {
   const DataSettings& data = state.settings.data;
   require(encoding == Encoding::keep || data.tokenizer != Tokenizer::chars,
           "{} holds token ids, and the chars tokenizer needs a text; leave out --tokenizer", data.source);
+  if (encoding == Encoding::fit)
+    state.vocabulary = Vocabulary::of_data(data.tokenizer, {}, data.tokenizer_folder);
   state.size_the_model();
   const TokenCorpus corpus(data, state.settings.model.vocabulary);
   adopt_fingerprint(state, corpus.fingerprint);
@@ -95,7 +97,8 @@ Dataset read_text(RunState& state, Encoding encoding) {
   const Corpus corpus(settings.data);
   adopt_fingerprint(state, corpus.fingerprint());
   if (encoding == Encoding::fit)
-    state.vocabulary = Vocabulary(settings.data.tokenizer, {corpus.text, corpus.validation_text});
+    state.vocabulary = Vocabulary::of_data(settings.data.tokenizer, {corpus.text, corpus.validation_text},
+                                           settings.data.tokenizer_folder);
   state.size_the_model();
   return {corpus, state.vocabulary, settings.data, settings.model.context};
 }
@@ -128,7 +131,11 @@ std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, const Ranks&
 std::string data_fingerprint(const RunSettings& settings) {
   if (settings.has_images()) return ImageSet(settings.data).fingerprint();
   RunState state{settings};
-  read_text(state, Encoding::fit);
+  // Such a run takes its model's tokenizer, so the published one need not be at hand.
+  if (state.lacks_tokenizer() && !settings.init.empty()) {
+    if (const SavedModel init(settings.init); !init.is_bare()) state.vocabulary = init.state().vocabulary;
+  }
+  read_text(state, state.vocabulary.size() > 0 ? Encoding::keep : Encoding::fit);
   return state.data_fingerprint;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.hpp"
+#include "lab/data/tokenizer_files.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -12,12 +13,17 @@ namespace {
 constexpr double rounding_change = 1e-4;
 
 /// These change what the weights mean without changing their shapes.
-void require_same_meaning(const RunSettings& settings, const RunSettings& saved) {
-  const Given now = recorded_values(settings), before = recorded_values(saved);
-  for (const char* name : {"model", "tokenizer", "heads"}) {
-    if (!now.contains(name)) continue;
+void require_same_meaning(const RunSettings& settings, const RunState& saved) {
+  const Given now = recorded_values(settings), before = recorded_values(saved.settings);
+  for (const std::string name : {"model", "tokenizer", "heads"}) {
+    if (!now.contains(name) || (name == "tokenizer" && saved.lacks_tokenizer())) continue;
     require(now.at(name) == before.at(name), "{} is {}, but the model of --init has {}", name, now.at(name),
             before.at(name));
+  }
+  const std::string& folder = settings.data.tokenizer_folder;
+  if (const BytePairs* own = saved.vocabulary.byte_pairs(); own != nullptr && !folder.empty()) {
+    require(read_tokenizer(folder).tables() == own->tables(),
+            "the model of --init has another tokenizer than {}", folder);
   }
 }
 
@@ -32,14 +38,14 @@ Trainer::Trainer(RunState state, Encoding encoding, const Ranks& ranks)
                   .peers = ranks.count() > 1 ? &ranks : nullptr}) {}
 
 Trainer Trainer::start(const RunSettings& settings, const SavedModel* init, const Ranks& ranks) {
-  const bool inherits = init != nullptr && init->is_checkpoint();
+  const bool inherits = init != nullptr && !init->is_bare();
   RunState state{settings};
   if (inherits) {
-    require_same_meaning(settings, init->state().settings);
+    require_same_meaning(settings, init->state());
     state.vocabulary = init->state().vocabulary;
     state.images = init->state().images;
   }
-  Trainer trainer(state, inherits ? Encoding::keep : Encoding::fit, ranks);
+  Trainer trainer(state, inherits && !init->state().lacks_tokenizer() ? Encoding::keep : Encoding::fit, ranks);
   if (init != nullptr) init->load_into(trainer.model());
   const double change = trainer.optimizer_.project();
   require(init == nullptr || settings.project || change <= rounding_change,

@@ -21,13 +21,13 @@ class JsonObject {
   }
   JsonObject& add(std::string_view key, const JsonObject& object) { return add_member(key, object.text()); }
   JsonObject& add(std::string_view key, const std::vector<JsonObject>& objects);
+  /// A value that is JSON already.
+  JsonObject& add_member(std::string_view key, std::string_view value);
 
   /// On one line.
   std::string text() const { return "{" + members_ + "}"; }
 
  private:
-  JsonObject& add_member(std::string_view key, std::string_view value);
-
   std::string members_;
 };
 

@@ -17,9 +17,11 @@ struct SampleOptions {
   DType precision = DType::f32;
 };
 
+std::vector<std::int32_t> ids_of(const Tokens& tokens);
+
 /// A prompt's ids, read as the run read its text, but with nothing dropped: a character that the vocabulary
-/// lacks is refused. An empty prompt stands for the start of a line.
-std::vector<std::int32_t> encode_prompt(std::string_view prompt, const RunState& run);
+/// lacks is refused. An empty prompt stands for the start of a document, or else of a line.
+std::vector<std::int32_t> encode_prompt(std::string_view prompt, const SavedModel& model);
 
 /// The token whose share of softmax(logits/temperature) holds `draw`, which is in [0, 1).
 std::int32_t choose_token(std::span<const float> logits, const SampleOptions& options, double draw);

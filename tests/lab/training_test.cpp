@@ -323,7 +323,7 @@ TEST_F(Training, CachedSamplingEqualsRecomputingPastTheContext) {
     train(small(positions, {{"positions", positions}, {"adam-lr", "0.02"}}));
     const SavedModel saved(positions);
     const Transformer model = saved.model();
-    std::vector<std::int32_t> window = encode_prompt("the wind", saved.state());
+    std::vector<std::int32_t> window = encode_prompt("the wind", saved);
     const SampleOptions options{.tokens = 40, .temperature = 1};
     Index count = 0;
     generate(model, window, options, [&](std::int32_t id) {
