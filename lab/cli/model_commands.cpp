@@ -61,13 +61,14 @@ Outcome run_eval(const Arguments& arguments) {
   } else if (tokens.size() > 10'000'000) {
     tell(fmt::format("scoring all {} tokens; --tokens N takes the first N", format_count(tokens.size())));
   }
-  const Workload work{
-      config, arguments.device(), arguments.precision(), Passes::forward, tokens.whole_windows(context),
-      context};
+  // Rounding to bf16 moves GPT-2's NLL by hundredths.
+  const DType precision =
+      saved.is_pretrained() && arguments.text("precision") == "auto" ? DType::f32 : arguments.precision();
+  const Workload work{config, arguments.device(), precision, Passes::forward, tokens.whole_windows(context),
+                      context};
   require_memory(work.activation_bytes(), fmt::format("a context of {}", context), work.device);
 
-  const Score result = score(saved.model(verified(arguments.device(), arguments.precision())), tokens, context,
-                             arguments.precision());
+  const Score result = score(saved.model(verified(work.device, precision)), tokens, context, precision);
   if (!std::isfinite(result.nll)) throw Diverged("the model's loss is not finite");
   const double bits = result.nll / std::log(2), perplexity = std::exp(result.nll);
   return {JsonObject()

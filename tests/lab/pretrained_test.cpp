@@ -342,6 +342,12 @@ TEST_F(Pretrained, FreshWeightsTakeANamedOrThePublishedTokenizer) {
   expect_refusal(run, "vocab.json does not have the SHA-256", "export GYRE_DATA=.");
 }
 
+TEST_F(Pretrained, IsScoredInF32UnlessAsked) {
+  const double nll = json_of("eval model --data text")["nll"];
+  EXPECT_EQ(json_of("eval model --data text --precision f32")["nll"], nll);
+  EXPECT_NE(json_of("eval model --data text --precision bf16")["nll"], nll);
+}
+
 TEST_F(Pretrained, TokenFilesServeInPlaceOfTheirText) {
   std::string bytes;
   for (const std::int32_t id : encode_prompt(test::sample_text(), SavedModel("model")))
@@ -349,7 +355,9 @@ TEST_F(Pretrained, TokenFilesServeInPlaceOfTheirText) {
   write_file("ids.bin", bytes);
   const double nll = json_of("eval model --data text")["nll"];
   EXPECT_EQ(json_of("eval model --data ids.bin")["nll"], nll);
-  EXPECT_EQ(json_of("train --init model --data ids.bin --val-data ids.bin --steps 0")["val_nll"], nll);
+  EXPECT_EQ(
+      json_of("train --init model --data ids.bin --val-data ids.bin --steps 0 --precision f32")["val_nll"],
+      nll);
   output_of(
       "train --data ids.bin --tokenizer gpt2 --tokenizer-dir model --width 8 --context 6 --steps 0 --out run");
   EXPECT_EQ(output_of("tokenize run --prompt the"), "116 256\n");
