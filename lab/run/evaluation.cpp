@@ -108,14 +108,14 @@ Index first_choice(const Tensor& logits) {
   return std::ranges::max_element(logits.span()) - logits.span().begin();
 }
 
-optim::NormedProjection tensors_of(const Norm& norm, const Linear& layer) {
+optim::NormedProjection projection_of(const Norm& norm, const Linear& layer) {
   const Tensor& weight = layer.weight.value();
   return {norm.gain.value(), norm.shift.value(), weight,
           layer.bias ? layer.bias.value() : Tensor::zeros({weight.size(0)})};
 }
 
 std::vector<double> bounds_of(const Norm& norm, const PlainAttention& layer, Index heads) {
-  if (!layer.q_gain) return optim::attention_logit_bounds(tensors_of(norm, layer.qkv), heads);
+  if (!layer.q_gain) return optim::attention_logit_bounds(projection_of(norm, layer.qkv), heads);
   std::vector<double> bounds(heads, optim::qk_norm_logit_bound(layer.q_gain.value(), layer.k_gain.value()));
   return bounds;
 }
@@ -198,7 +198,7 @@ std::vector<std::vector<double>> attention_logit_bounds(const Transformer& model
 }
 
 double output_logit_bound(const Transformer& model) {
-  return optim::output_logit_bound(tensors_of(model.last_norm(), model.head()));
+  return optim::output_logit_bound(projection_of(model.last_norm(), model.head()));
 }
 
 }  // namespace gyre::lab

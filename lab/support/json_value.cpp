@@ -12,7 +12,7 @@
 
 namespace gyre::lab {
 
-using Json = nlohmann::json;
+using ParsedJson = nlohmann::json;
 
 std::string read_description(const Path& file) {
   const File opened(file, File::Mode::read);
@@ -24,10 +24,10 @@ std::string read_description(const Path& file) {
 JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
   JsonValue root;
   try {
-    root.document_ = std::make_shared<Json>(Json::parse(text));
-  } catch (const Json::parse_error& fault) {
+    root.document_ = std::make_shared<ParsedJson>(ParsedJson::parse(text));
+  } catch (const ParsedJson::parse_error& fault) {
     refuse("{} is not valid JSON, at byte {}", source, fault.byte);
-  } catch (const Json::out_of_range&) {
+  } catch (const ParsedJson::out_of_range&) {
     refuse("{} holds a number that is too large", source);
   }
   root.node_ = root.document_.get();
@@ -68,7 +68,7 @@ std::vector<JsonValue> JsonValue::items() const {
   std::vector<JsonValue> all;
   if (!*this) return all;
   require_kind(node_->is_array(), "a list");
-  for (const Json& item : *node_) all.push_back(child(&item, std::to_string(all.size())));
+  for (const ParsedJson& item : *node_) all.push_back(child(&item, std::to_string(all.size())));
   return all;
 }
 
@@ -96,7 +96,7 @@ void JsonValue::require_among(std::string_view choices) const {
          choices.empty() ? "none" : choices);
 }
 
-JsonValue JsonValue::child(const Json* node, const std::string& key) const {
+JsonValue JsonValue::child(const ParsedJson* node, const std::string& key) const {
   JsonValue value = *this;
   value.node_ = node;
   value.place_.append(node_ == document_.get() ? ": " : ".").append(key);
