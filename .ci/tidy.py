@@ -41,8 +41,12 @@ def read_targets() -> list[Target]:
         if "nvcc" in command.split()[0] or not (is_unity or source.suffix in (".cpp", ".cu")):
             continue
         name = re.findall(r"CMakeFiles/([^/]+)\.dir", command)[-1]
+        if name.startswith("nanobind"):
+            continue
         # What changes the meaning of the code. The compiler's warnings are the build's to report.
         kept = re.findall(r"\0(-(?:isystem\0|D|I|m|std=|fopenmp)[^\0]*)", "\0".join(shlex.split(command)))
+        if name == "gyre_python":
+            kept.append("-D_Py_USE_GCC_BUILTIN_ATOMICS=1")  # Clang 14 has them, but tells Python.h otherwise.
         target = targets.setdefault(name, Target(name, "\0".join(kept).split("\0"), []))
         target.sources += included(source) if is_unity else [source]
     return list(targets.values())
@@ -107,6 +111,9 @@ def unreached(targets: list[Target]) -> list[str]:
     if shutil.which("nvcc") is None:
         print("  without the CUDA toolkit, the files that need it go unchecked")
         names = [name for name in names if "cuda" not in name]
+    if not any(target.name == "gyre_python" for target in targets):
+        print("  without GYRE_PYTHON, the bindings go unchecked")
+        names.remove("optim/python/module.cpp")
     return [name for name in names if ROOT / name not in reached]
 
 

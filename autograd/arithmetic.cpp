@@ -73,6 +73,13 @@ void for_each_part(const Shape& whole, const Operands& operands, FunctionRef<voi
   }
 }
 
+void require_broadcasts(std::string_view op, const Shape& part, const Shape& whole) {
+  for (int axis = 1; axis <= part.rank(); ++axis) {
+    require(part[-axis] == 1 || part[-axis] == size_from_end(whole, axis), "{}: {} does not broadcast to {}",
+            op, part, whole);
+  }
+}
+
 }  // namespace
 
 Shape broadcast_shape(std::string_view op, const Shape& a, const Shape& b) {
@@ -93,8 +100,10 @@ Tensor compute(const Elementwise& formula) {
 }
 
 void compute_into(const Tensor& out, const Elementwise& formula, bool accumulate) {
-  require_beside("compute", out, formula.a);
-  require_beside("compute", out, formula.b);
+  for (const Tensor* operand : {&formula.a, &formula.b}) {
+    require_beside("compute", out, *operand);
+    require_broadcasts("compute", operand->shape(), out.shape());
+  }
   for_each_part(out.shape(), {out, formula.a, formula.b}, [&](const Views& views) {
     kernels::on(out).map({.op = formula.op,
                           .out = views[0],
@@ -116,6 +125,7 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 }
 
 Tensor sum_to(const Shape& shape, const Tensor& tensor, float alpha) {
+  require_broadcasts("sum_to", shape, tensor.shape());
   Tensor out = tensor.empty_like(shape, DType::f32);
   fill(out, 0);
   for_each_part(tensor.shape(), {out, tensor}, [&](const Views& views) {

@@ -25,6 +25,12 @@ void add_product(const Var& input, Gemm product, ViewOf view_of = as_rows) {
   kernels::on(slot.tensor).gemm(product);
 }
 
+/// Of a layer's products on inputs of this dtype.
+DType precision_of(const Var& weight, DType inputs) {
+  const Var::Node& node = weight.node();
+  return node.packed_forward && stored_as(node.packed_precision) == inputs ? node.packed_precision : inputs;
+}
+
 const void* if_packed(const Var& weight, const Tensor& packed, DType precision) {
   return packed && weight.node().packed_precision == precision ? packed.address() : nullptr;
 }
@@ -45,10 +51,11 @@ Tensor new_result(std::string_view op, const Tensor& x, const Linear& layer, con
 
 /// dx = dy·W, but for where it goes.
 Gemm backward_product(const Tensor& dy, const Var& weight) {
+  const DType precision = precision_of(weight, dy.dtype());
   return {.a = as_rows(dy),
           .b = as_rows(weight.value()),
-          .precision = dy.dtype(),
-          .packed_b = if_packed(weight, weight.node().packed_backward, dy.dtype())};
+          .precision = precision,
+          .packed_b = if_packed(weight, weight.node().packed_backward, precision)};
 }
 
 /// dbias = the sum of dy's rows.
@@ -64,7 +71,9 @@ void add_bias_gradient(const Var& bias, const Tensor& dy) {
 /// Runs `to_input`, and adds dW = dyᵀ·x and dbias. The three write apart, unless x is the weight or the bias.
 void layer_backward(const Linear& layer, const Tensor& x, const Tensor& dy, FunctionRef<void()> to_input) {
   const auto to_weight = [&] {
-    add_product(layer.weight, {.a = as_rows(dy).transposed(), .b = as_rows(x), .precision = x.dtype()});
+    add_product(
+        layer.weight,
+        {.a = as_rows(dy).transposed(), .b = as_rows(x), .precision = precision_of(layer.weight, x.dtype())});
   };
   const auto to_bias = [&] { add_bias_gradient(layer.bias, dy); };
   const auto is_x = [&](const Var& operand) { return operand && operand.value().address() == x.address(); };
@@ -118,13 +127,14 @@ Shape checked_shape(std::string_view op, const Tensor& x, const Linear& layer) {
 }
 
 Gemm forward_product(const Tensor& y, const Tensor& x, const Linear& layer, const Var& residual) {
+  const DType precision = precision_of(layer.weight, x.dtype());
   return {.c = as_rows(y),
           .a = as_rows(x),
           .b = as_rows(layer.weight.value()).transposed(),
-          .precision = x.dtype(),
+          .precision = precision,
           .addend = residual ? as_rows(residual.value()) : View(),
           .bias = layer.bias ? as_rows(layer.bias.value()) : View(),
-          .packed_b = if_packed(layer.weight, layer.weight.node().packed_forward, x.dtype())};
+          .packed_b = if_packed(layer.weight, layer.weight.node().packed_forward, precision)};
 }
 
 // Two products read dy, so it is rounded to their precision once.

@@ -76,6 +76,7 @@ Var concatenate(const Var& a, const Var& b, int axis) {
 }
 
 Var alias(const Var& weight) {
+  require_real("alias", weight);
   Var same = reshape(weight, weight.shape());
   same.node().packed_forward = weight.node().packed_forward;
   same.node().packed_backward = weight.node().packed_backward;

@@ -48,7 +48,7 @@ Var frobenius_norm(const Var& x) {
   kernels::on(norm).reduce(
       {kernels::ReduceOp::norm, kernels::as_matrices(norm), kernels::as_matrices(x.value())});
   return record(norm, {x}, [x, norm](const Tensor& dnorm) {
-    add_gradient(x, compute({MapOp::multiply, compute({MapOp::divide, x.value(), norm}), dnorm}));
+    add_gradient(x, compute({MapOp::multiply, compute({MapOp::quotient, x.value(), norm}), dnorm}));
   });
 }
 

@@ -1,40 +1,21 @@
 #include "autograd/tape.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <numeric>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "autograd/arithmetic.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "core/turnstile.hpp"
 
 namespace gyre {
 namespace {
 
-/// Admits shards to one leaf's gradient, in their order. A shard waits only for earlier ones, and those have
-/// all started, so some shard can always go on.
-class alignas(64) Turnstile {
- public:
-  /// False if this shard has left already.
-  bool enter(Index shard) const {
-    constexpr Index spins_before_yielding = 2000;
-    for (Index spins = 0; turn_.load(std::memory_order_acquire) < shard; ++spins) {
-      if (spins >= spins_before_yielding) std::this_thread::yield();
-    }
-    return turn_.load(std::memory_order_relaxed) == shard;
-  }
-  void leave(Index shard) {
-    if (enter(shard)) turn_.store(shard + 1, std::memory_order_release);
-  }
-  /// Returns whether the gradient had been written before.
-  bool mark_written() { return std::exchange(is_written_, true); }
-
- private:
-  std::atomic<Index> turn_ = 0;
-  bool is_written_ = false;
+/// Admits shards to one leaf's gradient, in their order.
+struct LeafGate : Turnstile {
+  bool is_written = false;
 };
 
 /// Tracks and numbers the leaves that it is given, while it lives.
@@ -70,15 +51,14 @@ thread_local Tape* current_tape = nullptr;
 /// One shard's ops. It is its thread's tape while it lives.
 class Tape {
  public:
-  Tape(std::span<Turnstile> turnstiles, Index shard)
-      : turnstiles_(turnstiles), shard_(shard), uses_left_(turnstiles.size()) {
+  Tape(std::span<LeafGate> gates, Index shard) : gates_(gates), shard_(shard), uses_left_(gates.size()) {
     current_tape = this;
   }
   /// Lets later shards on, also past leaves that this one never used, or after an exception.
   ~Tape() {
     current_tape = nullptr;
     for (const Entry& entry : entries_) entry.result.node().tracked = false;
-    for (Turnstile& turnstile : turnstiles_) turnstile.leave(shard_);
+    for (LeafGate& gate : gates_) gate.leave(shard_);
   }
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
@@ -109,7 +89,7 @@ class Tape {
       entry.result = {};
       if (gradient) entry.backward(std::move(gradient));
       for (; leaf_uses_.size() > entry.first_leaf_use; leaf_uses_.pop_back()) {
-        if (const Index leaf = leaf_uses_.back(); --uses_left_[leaf] == 0) turnstiles_[leaf].leave(shard_);
+        if (const Index leaf = leaf_uses_.back(); --uses_left_[leaf] == 0) gates_[leaf].leave(shard_);
       }
     }
   }
@@ -117,9 +97,9 @@ class Tape {
   bool is_at_loss() const { return is_at_loss_; }
 
   GradientSlot slot_of_leaf(const Var::Node& node) {
-    Turnstile& turnstile = turnstiles_[node.leaf];
-    require(turnstile.enter(shard_), "a backward wrote to leaf {}, which its op did not record", node.leaf);
-    return {node.gradient, turnstile.mark_written()};
+    LeafGate& gate = gates_[node.leaf];
+    require(gate.enter(shard_), "a backward wrote to leaf {}, which its op did not record", node.leaf);
+    return {node.gradient, std::exchange(gate.is_written, true)};
   }
 
  private:
@@ -130,7 +110,7 @@ class Tape {
     std::size_t first_leaf_use;
   };
 
-  std::span<Turnstile> turnstiles_;
+  std::span<LeafGate> gates_;
   Index shard_;
   std::vector<Entry> entries_;
   std::vector<Index> leaf_uses_;
@@ -176,15 +156,15 @@ void differentiate_into(const Tensor& losses, std::span<const Var> leaves, Funct
     require_beside("differentiate", losses, leaf);
   }
 
-  std::vector<Turnstile> turnstiles(leaves.size());
+  std::vector<LeafGate> gates(leaves.size());
   for_each_shard(losses.device(), losses.size(), [&](Index shard) {
-    Tape shard_tape(turnstiles, shard);
+    Tape shard_tape(gates, shard);
     const Var result = loss(shard);
     store_loss(losses[shard], result);
     shard_tape.play_in_reverse(result);
   });
   for (std::size_t i = 0; i < leaves.size(); ++i) {
-    if (!turnstiles[i].mark_written()) fill(leaves[i].gradient(), 0);
+    if (!gates[i].is_written) fill(leaves[i].gradient(), 0);
   }
 }
 

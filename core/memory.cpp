@@ -1,5 +1,7 @@
 #include "core/memory.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -27,6 +29,15 @@ int size_class_of(Index bytes) {
 Index bytes_of(int size_class) {
   return (classes_per_doubling + size_class % classes_per_doubling) * alignment
          << (size_class / classes_per_doubling);
+}
+
+/// A large block asks for huge pages, which take fewer faults and fewer entries of the TLB.
+void* allocate(Index bytes) {
+  constexpr Index huge_page = 2 << 20;
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes >= huge_page ? huge_page : alignment, bytes) != 0) return nullptr;
+  if (bytes >= huge_page) madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  return data;
 }
 
 /// An idle block holds the link to the next one of its size.
@@ -62,12 +73,13 @@ Block::Block(Index bytes, Device device) : size_class_(size_class_of(bytes)), de
     data_ = std::exchange(idle, idle->next);
     return;
   }
-  data_ = std::aligned_alloc(alignment, bytes_of(size_class_));
+  data_ = allocate(bytes_of(size_class_));
   if (data_ == nullptr) throw Error(fmt::format("out of memory: could not get another {} bytes", bytes));
   ++system_allocations;
 }
 
 Block::~Block() {
+  if (is_foreign()) return;
   if (device_ == Device::cuda) {
     gpu_pool::give_back(data_, bytes_of(size_class_));
     return;

@@ -13,6 +13,8 @@ class Block {
  public:
   /// Throws Error, with the size, if the system has no more.
   explicit Block(Index bytes, Device device = Device::cpu);
+  /// Another owner's memory, with whatever alignment that gave it.
+  Block(std::byte* foreign, Device device) : data_(foreign), size_class_(no_size_class), device_(device) {}
   ~Block();
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -22,8 +24,11 @@ class Block {
     return static_cast<T*>(data_);
   }
   Device device() const { return device_; }
+  bool is_foreign() const { return size_class_ == no_size_class; }
 
  private:
+  static constexpr int no_size_class = -1;
+
   void* data_;
   int size_class_;
   Device device_;

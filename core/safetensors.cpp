@@ -201,6 +201,9 @@ void write(const Path& path, const std::vector<Entry>& entries, const Metadata& 
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), length_bytes), ' ');  // Aligns the tensors, for readers that map them.
   const std::uint64_t header_bytes = text.size();
+  require(header_bytes <= max_header_bytes,
+          "cannot write {}: its header has {} bytes, and the format allows {}", path.string(), header_bytes,
+          max_header_bytes);
 
   AtomicFile file(path);
   file.write(std::as_bytes(std::span(&header_bytes, 1)));

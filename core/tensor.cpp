@@ -8,6 +8,7 @@
 namespace gyre {
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
+  require(dtype != DType::i8, "int8 is a precision of training steps and packed weights; no tensor holds it");
   Tensor tensor;
   tensor.block_ = std::make_shared<Block>(shape.elements() * size_of(dtype), device);
   tensor.data_ = tensor.block_->data();
@@ -50,7 +51,21 @@ Tensor Tensor::of_ids(const Shape& shape, const std::vector<std::int32_t>& ids) 
   return tensor;
 }
 
+Tensor Tensor::over(void* data, const Shape& shape, DType dtype, Device device, std::shared_ptr<void> owner) {
+  require(data != nullptr || shape.elements() == 0, "over: there is no memory for shape {}", shape);
+  require(reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) == 0,
+          "over: elements of {} must be aligned to {} bytes", name_of(dtype), size_of(dtype));
+  Tensor tensor;
+  tensor.data_ = static_cast<std::byte*>(data);
+  tensor.block_.reset(new Block(tensor.data_, device),
+                      [owner = std::move(owner)](Block* block) { delete block; });
+  tensor.shape_ = shape;
+  tensor.dtype_ = dtype;
+  return tensor;
+}
+
 std::span<std::byte> Tensor::bytes() const {
+  if (!block_) return {};
   require_host();
   return {data_, static_cast<std::size_t>(byte_count())};
 }
@@ -64,7 +79,7 @@ std::vector<float> Tensor::values() const {
   switch (dtype_) {
     case DType::f32: widen(host.span()); break;
     case DType::bf16: widen(host.span<BFloat16>()); break;
-    case DType::i32: widen(host.span<std::int32_t>()); break;
+    default: widen(host.span<std::int32_t>());
   }
   return widened;
 }
@@ -95,6 +110,7 @@ Tensor Tensor::operator[](Index entry) const {
 }
 
 Tensor Tensor::clone() const {
+  if (!block_) return {};
   Tensor copy = empty_like();
   copy.copy_from(*this);
   return copy;

@@ -21,6 +21,9 @@ class Tensor {
   /// Copies values from the host, rounding them if the dtype is bf16.
   static Tensor of(const Shape& shape, const std::vector<float>& values, DType dtype = DType::f32);
   static Tensor of_ids(const Shape& shape, const std::vector<std::int32_t>& ids);
+  /// Another library's dense array, in place. `owner` lives as long as any handle does.
+  static Tensor over(void* data, const Shape& shape, DType dtype = DType::f32, Device device = Device::cpu,
+                     std::shared_ptr<void> owner = nullptr);
 
   /// Uninitialised tensors on this one's device.
   Tensor empty_like() const { return empty_like(shape_, dtype_); }
@@ -32,8 +35,8 @@ class Tensor {
   Index size(int axis) const { return shape_[axis]; }
   DType dtype() const { return dtype_; }
   Device device() const { return block_->device(); }
-  /// Whether another handle can reach these elements.
-  bool is_shared() const { return block_.use_count() > 1; }
+  /// Whether another handle, or another library, can reach these elements.
+  bool is_shared() const { return block_.use_count() > 1 || (block_ && block_->is_foreign()); }
 
   /// Where the elements start on the tensor's device, for its kernels.
   std::byte* address() const { return data_; }

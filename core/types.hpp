@@ -17,7 +17,14 @@ enum class Device : std::uint8_t { cpu, cuda };
 
 constexpr std::string_view name_of(Device device) { return device == Device::cpu ? "cpu" : "cuda"; }
 
-enum class DType : std::uint8_t { f32, bf16, i32 };
+/// No tensor holds i8: it is a precision of products, whose operands are stored in bf16 or f32.
+enum class DType : std::uint8_t { f32, bf16, i32, i8 };
+
+/// The dtype of activations, and the precision of all that has no int8 form.
+constexpr DType stored_as(DType precision) { return precision == DType::i8 ? DType::bf16 : precision; }
+
+/// In an int8 product, so many neighbours along the depth share a scale.
+inline constexpr Index int8_group = 128;
 
 /// The upper half of an f32: the same range, with 8 significant bits.
 struct BFloat16 {
@@ -49,6 +56,7 @@ constexpr std::string_view name_of(DType dtype) {
     case DType::f32: return "f32";
     case DType::bf16: return "bf16";
     case DType::i32: return "i32";
+    case DType::i8: return "int8";
   }
   return {};
 }

@@ -17,6 +17,11 @@ struct Average {
   }
 };
 
+/// Of a direction and of its two averages, in what the momentum hands on.
+struct Shares {
+  float own = 0, momentum = 1, slow = 0;
+};
+
 /// Dervish's W = diag(s)·Q, laid wide.
 struct Frame {
   /// Q, shaped as the weight, and s.
@@ -51,8 +56,8 @@ struct FusedStep {
   /// MONA, ahead of the momentum: G ← G + mona_share·(G − the average of the earlier ones).
   Average mona;
   float mona_share = 0;
-  Average momentum;
-  bool nesterov = false;
+  Average momentum, slow;
+  Shares shares;
 
   /// As in NewtonSchulz.
   std::span<const Quintic> steps;

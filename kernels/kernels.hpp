@@ -21,7 +21,8 @@ enum class GeluForm : std::uint8_t {
 /// An a or b of one matrix serves every matrix of c.
 struct Gemm {
   View c, a, b;
-  /// With bf16, the elements of a and b are rounded to it first. Sums are always f32.
+  /// With bf16, the elements of a and b are rounded to it first. With i8, which only a CPU has, each int8_group
+  /// along the depth is rounded to whole 127ths of its largest magnitude. Sums are always f32.
   DType precision = DType::f32;
   float alpha = 1;
   /// May be c itself.

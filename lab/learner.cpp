@@ -54,7 +54,8 @@ Index gpu_shard_tokens(const Workload& work) {
   constexpr double bytes_per_weight = 8 * sizeof(float);
   constexpr double filling_tokens = 32768;
   const double room = gpu_memory().total_bytes() - bytes_per_weight * parameter_count(work.model);
-  const double tokens = std::max(room, 0.0) / 2 / bytes_per_token(work.model, work.precision, work.passes);
+  const double tokens =
+      std::max(room, 0.0) / 2 / bytes_per_token(work.model, stored_as(work.precision), work.passes);
   return static_cast<Index>(work.passes == Passes::forward ? std::min(tokens, filling_tokens) : tokens);
 }
 
@@ -91,7 +92,7 @@ void queue_gradients(const Tensor& losses, const Model& model, const Batch& batc
     std::vector<AttentionStatistics> blocks;
     std::vector<RouterStatistics> routers;
     Var loss = model.loss(sharding.part(batch.inputs, shard), sharding.part(batch.targets, shard),
-                          {.precision = options.precision,
+                          {.precision = stored_as(options.precision),
                            .dropout = options.dropout,
                            .first_sequence = whole.first_sequence + sharding.first(shard),
                            .statistics = shard_peaks ? &blocks : nullptr,
@@ -122,6 +123,7 @@ void queue_shared_step(const Tensor& loss, const Model& model, optim::Optimizer&
   ranks.reduce(loss, Ranks::Reduction::sum);
   if (step.options.watch_logits && model.logit_peaks())
     ranks.reduce(model.logit_peaks(), Ranks::Reduction::max);
+  step.before_update();
   optimizer.queue_step(step.schedule_factor, loss);
 }
 
@@ -129,7 +131,7 @@ void queue_shared_step(const Tensor& loss, const Model& model, optim::Optimizer&
 
 double Workload::activation_bytes() const {
   const Sharding sharding = Sharding::of(*this);
-  return bytes_per_token(model, precision, passes) * positions * sharding.per_shard *
+  return bytes_per_token(model, stored_as(precision), passes) * positions * sharding.per_shard *
          concurrent_shards(device, sharding.count());
 }
 
@@ -176,6 +178,7 @@ std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer,
     }
     kernels::as_one_graph(model.device(), [&] {
       queue_gradients(shard_losses[i], model, step.batch, step.options);
+      step.before_update();
       optimizer.queue_step(step.schedule_factor, shard_losses[i]);
     });
   }

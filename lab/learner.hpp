@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "lab/ranks/ranks.hpp"
 #include "models/transformer.hpp"
 #include "optim/optimizer.hpp"
@@ -51,6 +53,7 @@ struct Sharding {
 };
 
 struct StepOptions {
+  /// i8 is bf16, with the hidden matrices' products in int8.
   DType precision = DType::f32;
   /// The least number of shards.
   Index accumulate = 1;
@@ -73,6 +76,8 @@ struct Step {
   Batch batch;
   StepOptions options;
   float schedule_factor = 1;
+  /// Runs when the gradients are queued, and their scratch is free.
+  std::function<void()> before_update = [] {};
 };
 
 /// The same for steps 0 … count − 1, whose batches are cut alike. On a GPU each is one graph, which the host

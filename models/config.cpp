@@ -1,6 +1,7 @@
 #include "models/config.hpp"
 
 #include <limits>
+#include <set>
 
 #include "core/error.hpp"
 
@@ -134,10 +135,11 @@ Index ClassifierConfig::width_before(Index layer) const {
 }
 
 double ClassifierConfig::parameter_count() const {
-  double count = 0;
-  for (Index layer = 0; layer < layers; ++layer) {
-    count += layer_parameters(width_before(layer + 1), width_before(layer));
-  }
+  // All but those at the ends and on either side of the bottleneck are square.
+  const Index middle = (layers + 1) / 2;
+  const std::set<Index> others{0, middle - 1, middle, layers - 1};
+  double count = (layers - std::ssize(others)) * layer_parameters(width, width);
+  for (const Index layer : others) count += layer_parameters(width_before(layer + 1), width_before(layer));
   return count;
 }
 

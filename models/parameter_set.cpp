@@ -20,8 +20,8 @@ Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, s
   if (!random_) leaf.node().gradient = leaf.value().empty_like();
   parameters_.push_back({name, role, leaf.value(), leaf.gradient(), matrices, heads});
   leaves_.push_back(leaf);
-  const bool is_multiplied = is_hidden_matrix(role) || role == Role::head;
-  if (is_multiplied && value.shape().rank() == 2) multiplied_.push_back(leaf);
+  if (value.shape().rank() == 2 && is_hidden_matrix(role)) hidden_.push_back(leaf);
+  if (value.shape().rank() == 2 && role == Role::head) heads_.push_back(leaf);
   return leaf;
 }
 
@@ -57,7 +57,7 @@ std::vector<Var> ParameterSet::add_bank(const std::string& name, Index experts, 
     const Var& matrix = matrices.emplace_back(bank.value()[i]);
     matrix.node().gradient = bank.gradient()[i];
     leaves_.push_back(matrix);
-    multiplied_.push_back(matrix);
+    hidden_.push_back(matrix);
   }
   return matrices;
 }
@@ -78,7 +78,7 @@ Parameter& ParameterSet::parameter_of(const Var& leaf) {
 }
 
 PackedWeights ParameterSet::pack(DType precision, Passes passes) const {
-  return {multiplied_, precision, passes};
+  return {hidden_, precision, passes, heads_};
 }
 
 }  // namespace gyre

@@ -33,7 +33,7 @@ class ParameterSet {
   /// NAME.bias at 0.
   Var add_bias(const std::string& name, Index size);
   /// A registered table, to serve as a linear layer's weight too.
-  Var tie(const Var& table) { return multiplied_.emplace_back(table); }
+  Var tie(const Var& table) { return heads_.emplace_back(table); }
   /// A hidden NAME.weight of [experts, out, in]: one parameter for an optimizer, and a leaf for each expert.
   std::vector<Var> add_bank(const std::string& name, Index experts, Index out, Index in);
   /// NAME.weight at 1, and NAME.bias at 0.
@@ -57,7 +57,7 @@ class ParameterSet {
   std::optional<Random> random_;
   Device device_;
   std::vector<Parameter> parameters_;
-  std::vector<Var> leaves_, multiplied_;
+  std::vector<Var> leaves_, hidden_, heads_;
 };
 
 }  // namespace gyre

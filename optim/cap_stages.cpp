@@ -14,6 +14,8 @@ using kernels::View;
 /// What x − αx³ and then x + αx³ leave of k, with t = αk². Up to t = ⅓ both rise all the way to k.
 double soft_share(double t) { return (1 - t) * (1 + t * (1 - t) * (1 - t)); }
 constexpr double strongest = 1.0 / 3;
+/// Past this norm WWᵀ could overflow f32, so W is first scaled down to it.
+constexpr double longest_reach = 1e18;
 
 std::function<void(Slot&)> clip_to(double cap) {
   return
@@ -43,8 +45,12 @@ Stage soft_cap(double cap, double peak, const DecayOptions& decay) {
     const double radius = spectral_radius(cap, slot.weight);
     double reach = radius * std::abs(1 - decay.share_of_weight(update)) +
                    rounding_margin * peak * update.rate * update.scale;
+    if (reach > longest_reach) {
+      scale(slot.weight, longest_reach / reach, slot.weight);
+      reach = longest_reach;
+    }
     // One pair of cubics takes off at most 23%, so a longer step needs several.
-    for (; reach > radius && std::isfinite(reach); reach *= soft_share(strongest)) {
+    for (; reach > radius; reach *= soft_share(strongest)) {
       const double alpha = soft_cap_strength(reach, radius);
       const std::array<Quintic, 2> pair{{{1, -alpha, 0}, {1, alpha, 0}}};
       iterate(slot.weight, slot.weight, pair, DType::f32, /*normalize=*/false);

@@ -61,7 +61,8 @@ Stage dion(double beta, double fraction, Random random) {
     const Shape shape{slot.weight.size(0), rank_of(slot.weight, fraction), short_side(slot.weight)};
     slot.add("dion.sum", slot.weight.shape());
     slot.add("dion.basis", shape);
-    slot["dion.basis"].copy_from(random.fork(slot.name).normal(shape));
+    // No step makes the basis zero, so any other is a lender's, from steps already taken.
+    if (norm(slot["dion.basis"]) == 0) slot["dion.basis"].copy_from(random.fork(slot.name).normal(shape));
   };
   const auto apply = [=](Slot& slot, Update& update) {
     const Tensor &sum = slot["dion.sum"], &q = slot["dion.basis"];

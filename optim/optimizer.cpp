@@ -38,11 +38,23 @@ void require_steppable(const Parameter& parameter, Device device) {
           value.shape());
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto before = [](const Tensor& first, const Tensor& second) {
-    return std::less_equal()(first.address() + first.byte_count(), second.address());
+/// No two may share a name or any memory. Sorted by either, two that do include a pair of neighbours.
+void require_distinct(const std::vector<Parameter>& parameters) {
+  std::vector<const Parameter*> order;
+  order.reserve(parameters.size());
+  for (const Parameter& parameter : parameters) order.push_back(&parameter);
+  const auto refuse_neighbours = [&](const auto& clash) {
+    const auto found = std::ranges::adjacent_find(order, clash);
+    if (found == order.end()) return;
+    const auto [first, second] = std::minmax(found[0], found[1]);
+    refuse("optimizer: {} is listed twice, the first time as {}", second->name, first->name);
   };
-  return !before(a, b) && !before(b, a);
+  std::ranges::sort(order, {}, &Parameter::name);
+  refuse_neighbours([](const Parameter* a, const Parameter* b) { return a->name == b->name; });
+  std::ranges::sort(order, {}, [](const Parameter* parameter) { return parameter->value.address(); });
+  refuse_neighbours([](const Parameter* a, const Parameter* b) {
+    return std::less()(b->value.address(), a->value.address() + a->value.byte_count());
+  });
 }
 
 /// The largest ‖after − before‖_F/‖before‖_F among the matrices.
@@ -61,18 +73,15 @@ double largest_change(const Tensor& before, const Tensor& after) {
 
 Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, OptimizerOptions options)
     : routes_(std::move(routes)),
-      options_(options),
+      options_(std::move(options)),
       device_(device_of(parameters)),
       verdict_(Tensor::zeros({sizeof(kernels::Verdict) / sizeof(std::int32_t)}, DType::i32, device_)) {
-  require(options.clip >= 0, "clip must be at least 0, got {}", options.clip);
+  require(options_.clip >= 0, "clip must be at least 0, got {}", options_.clip);
+  for (const Parameter& parameter : parameters) require_steppable(parameter, device_);
+  require_distinct(parameters);
   for (const Parameter& parameter : parameters) {
-    require_steppable(parameter, device_);
     require(routes_.contains(parameter.role), "optimizer: {} has the role {}, which has no route",
             parameter.name, name_of(parameter.role));
-    for (const Member& member : members_) {
-      require(member.parameter.name != parameter.name && !overlap(member.parameter.value, parameter.value),
-              "optimizer: {} is listed twice, the first time as {}", parameter.name, member.parameter.name);
-    }
     const Recipe& recipe = recipe_of(parameter.role);
     const MatrixView view = recipe.view_of(parameter);
     const Index first_axis = parameter.logit_rows.empty() ? 1 : parameter.value.size(0);
@@ -82,13 +91,14 @@ Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, Op
               parameter.logit_rows,
               parameter.per_head(),
               parameter.logit_factor};
+    slot.lender = options_.lender;
     for (const Stage& stage : recipe.stages) {
       if (stage.start) stage.start(slot);
     }
     members_.push_back({parameter, std::move(slot)});
     costs_.push_back(cost_of(recipe, view));
   }
-  if (options.peers != nullptr) choose_owners();
+  if (options_.peers != nullptr) choose_owners();
   for (const Member& member : members_) {
     for (const Stage& stage : recipe_of(member.parameter.role).stages) {
       if (!stage.limits) continue;
@@ -98,7 +108,8 @@ Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, Op
       }
     }
   }
-  is_inside_bounds_ = !is_bounded();
+  is_inside_bounds_ = options_.lender || !is_bounded();
+  steps_taken_ = options_.steps_taken;
 }
 
 // Costliest first, each to the peer with the least so far.
@@ -222,10 +233,21 @@ void Optimizer::step(float schedule_factor) {
   finish_steps();
 }
 
-void Optimizer::queue_step(float schedule_factor, const Tensor& losses) {
+void Optimizer::require_ready(float schedule_factor) const {
   require(is_inside_bounds_, "optimizer: a bounded recipe needs project or restore before its first step");
   require(std::isfinite(schedule_factor) && schedule_factor >= 0,
           "optimizer: the schedule's factor must be finite and at least 0, got {}", schedule_factor);
+}
+
+void Optimizer::queue_unchecked_step(float schedule_factor) {
+  require_ready(schedule_factor);
+  require(options_.clip == 0 && options_.peers == nullptr, "optimizer: clipping and peers need a checked step");
+  step_members(schedule_factor);
+  ++steps_taken_;
+}
+
+void Optimizer::queue_step(float schedule_factor, const Tensor& losses) {
+  require_ready(schedule_factor);
   require(!losses || (losses.dtype() == DType::f32 && losses.device() == device_),
           "optimizer: the losses must be f32, on {}", name_of(device_));
   std::vector<kernels::View> gradients(members_.size());

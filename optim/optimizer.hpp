@@ -23,6 +23,9 @@ struct OptimizerOptions {
   /// With these, a step is on the sum of their gradients. Each parameter has an owner, which alone steps it and
   /// then sends it to the rest. They must outlive the optimizer.
   const Peers* peers = nullptr;
+  /// Holds the state as it is after that many steps. Its caller answers for the bounds of the weights.
+  Lender lender;
+  Index steps_taken = 0;
 };
 
 /// Sends each parameter through the recipe for its role.
@@ -49,6 +52,8 @@ class Optimizer {
   /// then throws Diverged, and counts only the steps before it as taken. Peers must give the same losses.
   void queue_step(float schedule_factor, const Tensor& losses = {});
   void finish_steps();
+  /// The first half, for a caller that has itself found the gradients finite. It allows no clipping or peers.
+  void queue_unchecked_step(float schedule_factor);
 
   Index steps_taken() const { return steps_taken_; }
   /// The norm of all the gradients at the last step, before clipping.
@@ -83,6 +88,7 @@ class Optimizer {
   /// The member's step in one piece, if its recipe has that form and the backend takes it.
   std::optional<kernels::FusedStep> fused_step(const Member& member, float schedule_factor) const;
   void step_members(float schedule_factor);
+  void require_ready(float schedule_factor) const;
 
   Routes routes_;
   OptimizerOptions options_;

@@ -7,6 +7,10 @@ using Stages = std::vector<Stage>;
 
 std::vector<Quintic> steps_of(const Settings& s) { return ns_coefficients(s.ns_schedule, s.ns_steps); }
 
+Stage momentum_of(const Settings& s) {
+  return s.momentum ? stages::momentum(*s.momentum, s.nesterov) : stages::two_speed_momentum(s.nesterov);
+}
+
 DecayOptions decay_of(const Settings& s) {
   if (!s.has(Knob::masked_decay)) return {s.weight_decay};
   return {s.weight_decay, s.decay_mode, s.decay_rate, Random(s.seed).fork("decay")};
@@ -21,14 +25,14 @@ Stages lion(const Settings& s) {
 }
 
 Stages muon(const Settings& s) {
-  return {stages::momentum(s.momentum, s.nesterov), stages::orthogonalize(steps_of(s)),
-          stages::shape_scale(s.shape_scale, s.update_rms), stages::decay(decay_of(s)), stages::descend()};
+  return {momentum_of(s), stages::orthogonalize(steps_of(s)), stages::shape_scale(s.shape_scale, s.update_rms),
+          stages::decay(decay_of(s)), stages::descend()};
 }
 
 Stages anvil(const Settings& s) {
   DecayOptions decay = decay_of(s);
   decay.guide = "momentum.slow";
-  return {stages::two_speed_momentum(s.run_steps),
+  return {stages::two_speed_momentum(/*nesterov=*/true, s.run_steps),
           stages::orthogonalize(steps_of(s)),
           stages::shape_scale(s.shape_scale, s.update_rms),
           stages::scale_step(2, "mlp.down.weight"),
@@ -37,19 +41,20 @@ Stages anvil(const Settings& s) {
 }
 
 Stages dion(const Settings& s) {
-  return {s.method() == Method::dion ? stages::dion(s.momentum, s.rank_fraction, Random(s.seed).fork("dion"))
-                                     : stages::dion2(s.momentum, s.rank_fraction, steps_of(s)),
+  const double kept = s.momentum.value();
+  return {s.method() == Method::dion ? stages::dion(kept, s.rank_fraction, Random(s.seed).fork("dion"))
+                                     : stages::dion2(kept, s.rank_fraction, steps_of(s)),
           stages::shape_scale(s.shape_scale, s.update_rms), stages::decay(decay_of(s)), stages::descend()};
 }
 
 Stages muown(const Settings& s) {
-  return {stages::split_rows(), stages::momentum(s.momentum, s.nesterov), stages::orthogonalize(steps_of(s)),
+  return {stages::split_rows(), momentum_of(s), stages::orthogonalize(steps_of(s)),
           stages::shape_scale(s.shape_scale, s.update_rms),
           stages::join_rows({s.beta1, s.beta2}, s.weight_decay)};
 }
 
 Stages sso(const Settings& s) {
-  return {stages::momentum(s.momentum, s.nesterov),
+  return {momentum_of(s),
           stages::to_sphere(s.cap),
           stages::orthogonalize_along_sphere(steps_of(s)),
           stages::shape_scale(ShapeScale::mup),
@@ -63,7 +68,7 @@ Stages dervish(const Settings& s) {
                                     .rate = static_cast<float>(s.scale_lr),
                                     .decay = s.weight_decay,
                                     .adam = {s.beta1, s.beta2}};
-  return {stages::split_frame(scales), stages::momentum(s.momentum, s.nesterov),
+  return {stages::split_frame(scales), momentum_of(s),
           stages::tangent(),           stages::orthogonalize(steps_of(s)),
           stages::tangent(),           stages::retract(largest_output(steps_of(s))),
           stages::step_scales(scales), stages::compose_frame()};

@@ -80,6 +80,7 @@ const std::vector<NamedOptimizer>& named_optimizers() {
       {Method::muon,
        {.optimizer = "tether",
         .lr = 0.02,
+        .momentum = std::nullopt,
         .split_qkv = true,
         .neurons = Neurons::rows,
         .logit_bound = 16,
@@ -112,7 +113,9 @@ void validate_ranges(const Settings& s) {
   require_size("update_rms", s.update_rms);
   require_size("qk_clip", s.qk_clip);
   require_size("logit_bound", s.logit_bound);
-  require_fraction("momentum", s.momentum);
+  require_fraction("momentum", s.momentum.value_or(0));
+  require(s.momentum || s.has(Knob::nesterov) || !s.has(Knob::momentum),
+          "{} has its own form of momentum, which cannot be two-speed", s.optimizer);
   require_fraction("beta1", s.beta1);
   require_fraction("beta2", s.beta2);
   require_fraction("mona_beta", s.mona_beta);

@@ -44,7 +44,8 @@ struct Settings {
   double weight_decay = 0;
   DecayMode decay_mode = DecayMode::plain;
   DecayRate decay_rate = DecayRate::decoupled;
-  double momentum = 0.95;
+  /// None for the two-speed kind, which has its own rates.
+  std::optional<double> momentum = 0.95;
   bool nesterov = true;
   /// Lion's, or Adam's wherever it is used.
   double beta1 = 0.9;

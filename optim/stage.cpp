@@ -9,9 +9,12 @@
 namespace gyre::optim {
 
 void Slot::add(const std::string& key, const Shape& shape) {
-  const Tensor buffer = weight.empty_like(shape, DType::f32);
+  const Tensor buffer = lender ? lender(name, key, shape) : weight.empty_like(shape, DType::f32);
+  require(
+      buffer && buffer.shape() == shape && buffer.dtype() == DType::f32 && buffer.device() == weight.device(),
+      "optimizer: {} of {} must be f32 {} on {}", key, name, shape, name_of(weight.device()));
   require(state.emplace(key, buffer).second, "optimizer: two stages of a recipe both create {}", key);
-  fill(buffer, 0);
+  if (!lender) fill(buffer, 0);
 }
 
 const Tensor& Slot::operator[](std::string_view key) const {
@@ -35,7 +38,11 @@ bool Recipe::is_bounded() const {
 
 void Recipe::insert_before(std::string_view stage_name, Stage stage) {
   const auto place = std::ranges::find(stages, stage_name, &Stage::name);
-  require(place != stages.end(), "optimizer: the recipe {} has no stage {}", name, stage_name);
+  if (place == stages.end()) {
+    std::string names;
+    for (const Stage& own : stages) names.append(names.empty() ? "" : ", ").append(own.name);
+    refuse("optimizer: the recipe {} has no stage {}; it has {}", name, stage_name, names);
+  }
   stages.insert(place, std::move(stage));
 }
 

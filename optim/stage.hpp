@@ -10,6 +10,9 @@
 
 namespace gyre::optim {
 
+/// For a caller that keeps the state itself: a parameter's f32 buffer of that key and shape, zero at first.
+using Lender = std::function<Tensor(const std::string& parameter, const std::string& key, const Shape& shape)>;
+
 /// What lasts from step to step for one parameter.
 struct Slot {
   /// The parameter under its matrix view: [matrices, rows, cols].
@@ -22,8 +25,9 @@ struct Slot {
   LogitFactor logit_factor;
   /// Keyed "stage.buffer". All of it is checkpointed.
   std::map<std::string, Tensor, std::less<>> state;
+  Lender lender;
 
-  /// Creates a buffer of zeros, for a stage's `start`. Refuses a key that is taken.
+  /// Creates a buffer of zeros or takes the lender's, for a stage's `start`. Refuses a key that is taken.
   void add(const std::string& key, const Shape& shape);
   /// A buffer that a stage's `start` created.
   const Tensor& operator[](std::string_view key) const;

@@ -16,6 +16,26 @@ double shape_factor(ShapeScale rule, Index rows, Index cols, double rms) {
   return 1;
 }
 
+namespace {
+
+struct TwoSpeeds {
+  double fast_beta;
+  kernels::Shares shares;
+
+  static TwoSpeeds at(Index step, bool nesterov, std::optional<Index> run_steps) {
+    const double progress = (step - 1.0) / std::max<Index>(run_steps.value_or(1000), 1);
+    const double rise = progress / 0.24, fall = run_steps ? (1 - progress) / 0.05 : 1;
+    const double beta = 0.85 + 0.08 * std::clamp(std::min(rise, fall), 0.0, 1.0);
+    const bool blends = progress >= 0.514;
+    const double lead = nesterov ? beta : 1, fast_share = blends ? 0.4385 : 1;
+    return {blends ? 0.85 : beta,
+            {static_cast<float>(1 - lead), static_cast<float>(lead * fast_share),
+             static_cast<float>(lead * (1 - fast_share))}};
+  }
+};
+
+}  // namespace
+
 namespace stages {
 
 using kernels::Average, kernels::FusedStep;
@@ -77,30 +97,33 @@ Stage momentum(double beta, bool nesterov) {
   };
   const auto describe = [=](const Slot& slot, Update&, FusedStep& step) {
     step.momentum = Average::of(slot["momentum.mean"].data<float>(), beta);
-    step.nesterov = nesterov;
+    if (nesterov) step.shares = {step.momentum.rate, step.momentum.keep};
   };
   return {.name = "momentum", .start = start, .apply = apply, .describe = describe};
 }
 
-Stage two_speed_momentum(Index run_steps) {
+Stage two_speed_momentum(bool nesterov, std::optional<Index> run_steps) {
+  constexpr double slow_beta = 0.98;
   const auto start = [](Slot& slot) {
     slot.add("momentum.mean", slot.weight.shape());
     slot.add("momentum.slow", slot.weight.shape());
   };
   const auto apply = [=](Slot& slot, Update& update) {
-    const double progress =
-        static_cast<double>(update.step - 1) / static_cast<double>(std::max<Index>(run_steps, 1));
-    const double lead = 0.85 + 0.08 * std::clamp(std::min(progress / 0.24, (1 - progress) / 0.05), 0.0, 1.0);
-    const bool blends = progress >= 0.514;
+    const TwoSpeeds now = TwoSpeeds::at(update.step, nesterov, run_steps);
     const Tensor &fast = slot["momentum.mean"], &slow = slot["momentum.slow"];
-    average(fast, update.direction, blends ? 0.85 : lead);
-    average(slow, update.direction, 0.98);
-    const double fast_share = blends ? 0.4385 : 1;
+    average(fast, update.direction, now.fast_beta);
+    average(slow, update.direction, slow_beta);
     const Tensor gradient = update.rewrite_direction();
-    combine(update.direction, 1 - lead, gradient, lead * fast_share, fast);
-    if (blends) combine(update.direction, 1, update.direction, lead * (1 - fast_share), slow);
+    combine(update.direction, now.shares.own, gradient, now.shares.momentum, fast);
+    if (now.shares.slow != 0) combine(update.direction, 1, update.direction, now.shares.slow, slow);
   };
-  return {.name = "momentum", .start = start, .apply = apply};
+  const auto describe = [=](const Slot& slot, Update& update, FusedStep& step) {
+    const TwoSpeeds now = TwoSpeeds::at(update.step, nesterov, run_steps);
+    step.momentum = Average::of(slot["momentum.mean"].data<float>(), now.fast_beta);
+    step.slow = Average::of(slot["momentum.slow"].data<float>(), slow_beta);
+    step.shares = now.shares;
+  };
+  return {.name = "momentum", .start = start, .apply = apply, .describe = describe};
 }
 
 Stage orthogonalize(const std::vector<Quintic>& steps) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/random.hpp"
@@ -83,9 +84,9 @@ Stage lion(double beta1, double beta2);
 Stage mona(double beta, double alpha);
 /// M ← βM + (1 − β)D; then D ← (1 − β)D + βM under Nesterov's rule, else D ← M.
 Stage momentum(double beta, bool nesterov);
-/// ANVIL's Nesterov momentum, which warms up, and from mid-run looks along a blend of a fast and a slow
-/// average.
-Stage two_speed_momentum(Index run_steps);
+/// ANVIL's momentum, which warms up, then blends a fast and a slow average, and cools down at the run's end.
+/// Without a run's length, its phases are those of 1000 steps, and the last never comes.
+Stage two_speed_momentum(bool nesterov, std::optional<Index> run_steps = {});
 /// D ← Newton-Schulz(D/‖D‖_F), matrix by matrix.
 Stage orthogonalize(const std::vector<Quintic>& steps);
 /// Multiplies the update's scale by the rule's factor.

@@ -61,38 +61,54 @@ void report(const Attention& op, const Softmax& softmax, Index first, Index quer
 
 /// A panel of queries at a time: Sᵀ = K·Qᵀ over the keys that it can see, the softmax, then Outᵀ = Vᵀ·Pᵀ.
 template <class Format>
-void attend(const Attention& op, const Head& head) {
-  [[maybe_unused]] const typename Format::Scope scope;
-  const AttentionInputs& in = op.in;
-  const Index first_position = in.k.rows - in.q.rows;
-  const Turned q(head.of(in.q), in.rope_table, first_position), k(head.of(in.k), in.rope_table, 0);
-  const RightOperand<Format> queries_t(q.view().transposed());
-  const LeftOperand<Format> key_operand(k.view()), value_operand(head.of(in.v).transposed());
-  const Left keys = key_operand.packed(), values_t = value_operand.packed();
-  const Scratch weights(round_up(in.k.rows, panel_width) * panel_width),
-      out_t(round_up(head.size, lanes) * panel_width);
+class HeadForward {
+ public:
+  using Scope = typename Format::Scope;
 
-  for (Index first = 0; first < in.q.rows; first += panel_width) {
-    const Index queries = std::min(panel_width, in.q.rows - first), visible = first_position + first + queries;
-    Format::multiply({keys, queries_t.at(first), visible, words_of<Format>(head.size), weights.data()});
-    const Softmax softmax =
-        weigh_keys<Format>(weights.data(), visible, first_position + first, head.logit_scale());
-    Format::multiply({values_t, weights.data(), head.size, words_of<Format>(visible), out_t.data()});
+  HeadForward(const Attention& op, const Head& head)
+      : op_(op),
+        head_(head),
+        first_position_(op.in.k.rows - op.in.q.rows),
+        q_(head.of(op.in.q), op.in.rope_table, first_position_),
+        k_(head.of(op.in.k), op.in.rope_table, 0),
+        queries_t_(q_.view().transposed()),
+        keys_(k_.view()),
+        values_t_(head.of(op.in.v).transposed()) {
+    keys_.packed();
+    values_t_.packed();
+  }
+
+  void take(Index first) const {
+    const Index size = head_.size, position = first_position_ + first;
+    const Index queries = std::min(panel_width, op_.in.q.rows - first), visible = position + queries;
+    const Scratch weights(round_up(op_.in.k.rows, panel_width) * panel_width),
+        out_t(round_up(size, lanes) * panel_width);
+    Format::multiply({keys_.rows(), queries_t_.at(first), visible, words_of<Format>(size), weights.data()});
+    const Softmax softmax = weigh_keys<Format>(weights.data(), visible, position, head_.logit_scale());
+    Format::multiply({values_t_.rows(), weights.data(), size, words_of<Format>(visible), out_t.data()});
     for (Index v = 0; v < tile_vectors; ++v) {
       const Vec share = 1 / softmax.sum[v];
       float* sums = out_t.data() + v * lanes;
-      for (Index i = 0; i < head.size; ++i) store(sums + i * panel_width, load(sums + i * panel_width) * share);
+      for (Index i = 0; i < size; ++i) store(sums + i * panel_width, load(sums + i * panel_width) * share);
     }
-    store_queries(head.of(op.out).row_range(first, queries), out_t.data());
-    report(op, softmax, head.first_query(in) + first, queries, head.logit_scale());
+    store_queries(head_.of(op_.out).row_range(first, queries), out_t.data());
+    report(op_, softmax, head_.first_query(op_.in) + first, queries, head_.logit_scale());
   }
-}
+
+ private:
+  const Attention& op_;
+  Head head_;
+  Index first_position_;
+  Turned q_, k_;
+  RightOperand<Format> queries_t_;
+  LeftOperand<Format> keys_, values_t_;
+};
 
 }  // namespace
 
 void attention(const Attention& op) {
-  const auto run = op.in.q.dtype == DType::bf16 ? attend<Bf16Format> : attend<F32Format>;
-  for_each_head(op.in, [&](const Head& head) { run(op, head); });
+  if (op.in.q.dtype == DType::bf16) return for_each_head<HeadForward<Bf16Format>>(op);
+  for_each_head<HeadForward<F32Format>>(op);
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

@@ -12,9 +12,11 @@
 
 namespace gyre::kernels::GYRE_ISA {
 
-/// One head of one sequence, which is one thread's task.
+/// One head of one sequence.
 struct Head {
   Index sequence, index, size;
+  /// Whether several threads take its panels.
+  bool is_shared;
 
   View of(const View& view) const { return view.matrix(sequence).col_range(index * size, size); }
   /// Where its queries start in an array of [sequences, heads, queries].
@@ -22,11 +24,27 @@ struct Head {
   float logit_scale() const { return 1 / sqrtf(static_cast<float>(size)); }
 };
 
-template <class Task>
-void for_each_head(const AttentionInputs& in, const Task& task) {
+/// Makes a Work for each head, and calls its `take` with the first position of each panel, in order. A thread
+/// takes whole heads. A few long ones left over for the last round share the threads, a panel each.
+template <class Work, class Op>
+void for_each_head(const Op& op) {
+  const AttentionInputs& in = op.in;
   if (in.q.size() == 0) return;
-  const auto run = [&](Index i) { task(Head{i / in.heads, i % in.heads, in.q.cols / in.heads}); };
-  parallel_for(in.q.count * in.heads, run, in.k.size() * (in.q.rows + panel_width) >= 16 * streaming_grain);
+  const Index heads = in.q.count * in.heads, panels = ceil_div(in.q.rows, panel_width);
+  const Index left_over = heads % available_threads();
+  const Index shared = 2 * left_over <= std::min<Index>(available_threads(), in.q.rows / 128) ? left_over : 0;
+  const auto run = [&](Index i) {
+    const bool is_shared = i >= heads - shared;
+    Work work(op, Head{i / in.heads, i % in.heads, in.q.cols / in.heads, is_shared});
+    const auto take = [&](Index first, Index last) {
+      [[maybe_unused]] const typename Work::Scope scope;
+      for (Index panel = first; panel < last; ++panel) work.take(panel * panel_width);
+    };
+    if (!is_shared) return take(0, panels);
+    parallel_for(panels, [&](Index panel) { take(panel, panel + 1); });
+  };
+  parallel_for(heads - shared, run, in.k.size() * (in.q.rows + panel_width) >= 16 * streaming_grain);
+  for (Index i = heads - shared; i < heads; ++i) run(i);
 }
 
 /// A head's rows after RoPE, if there is a table.
@@ -42,20 +60,6 @@ class Turned {
  private:
   Scratch scratch_;
   View view_;
-};
-
-/// A matrix of depth × cols as the right operand.
-template <class Format>
-class RightOperand {
- public:
-  explicit RightOperand(const View& matrix)
-      : scratch_(panels_size<Format>(matrix.rows, matrix.cols)),
-        panels_(pack_panels<Format>(matrix, scratch_.data())) {}
-  const float* at(Index col, Index word = 0) const { return panels_.at(col, word); }
-
- private:
-  Scratch scratch_;
-  Panels panels_;
 };
 
 /// Writes sums of head size × panel_width to rows of head size, a row per lane.

@@ -1,3 +1,6 @@
+#include <vector>
+
+#include "core/turnstile.hpp"
 #include "kernels/cpu/attention.hpp"
 
 // The weights P are computed again from each query's log-sum-exp, for a block of panel_width keys at a time.
@@ -79,66 +82,105 @@ void store_unturned(const View& target, const View& gradient, const View& table,
   rope({.out = target, .x = gradient, .table = table.row_range(first_position, target.rows), .inverse = true});
 }
 
+/// Takes a block of keys at a time.
 template <class Format>
-void attend_backward(const AttentionBackward& op, const Head& head) {
-  [[maybe_unused]] const typename Format::Scope scope;
-  const View& table = op.in.rope_table;
-  const Index positions = op.in.q.rows, size = head.size, padded_size = round_up(size, lanes);
-  const Index padded_positions = round_up(positions, panel_width), size_words = words_of<Format>(size);
-  const Turned q(head.of(op.in.q), table, 0), k(head.of(op.in.k), table, 0);
-  const View dout = head.of(op.dout);
-  const RightOperand<Format> queries(q.view()), queries_t(q.view().transposed()), douts(dout),
-      douts_t(dout.transposed());
-  const LeftOperand<Format> key_operand(k.view()), key_t_operand(k.view().transposed()),
-      value_operand(head.of(op.in.v));
-  const Left keys = key_operand.packed(), keys_t = key_t_operand.packed(), values = value_operand.packed();
-  const QueryTerms terms(op, head);
+class HeadBackward {
+ public:
+  using Scope = typename Format::Scope;
 
-  const Index row_stride = left_stride<Format>(padded_positions);
-  const Scratch weight_rows(panel_width * row_stride), dproduct_rows(panel_width * row_stride);
-  const Scratch dq_t(padded_positions * padded_size), dq(panel_width * size);
-  alignas(64) float products[panel_width * panel_width] = {}, dp[panel_width * panel_width] = {};
+  HeadBackward(const AttentionBackward& op, const Head& head)
+      : op_(op),
+        head_(head),
+        positions_(op.in.q.rows),
+        row_stride_(left_stride<Format>(round_up(positions_, panel_width))),
+        q_(head.of(op.in.q), op.in.rope_table, 0),
+        k_(head.of(op.in.k), op.in.rope_table, 0),
+        queries_(q_.view()),
+        queries_t_(q_.view().transposed()),
+        douts_(head.of(op.dout)),
+        douts_t_(head.of(op.dout).transposed()),
+        keys_(k_.view()),
+        keys_t_(k_.view().transposed()),
+        values_(head.of(op.in.v)),
+        terms_(op, head),
+        dq_t_(round_up(positions_, panel_width) * round_up(head.size, lanes)),
+        dq_gates_(head.is_shared ? ceil_div(positions_, panel_width) : 0) {
+    for (const LeftOperand<Format>* operand : {&keys_, &keys_t_, &values_}) operand->packed();
+  }
 
-  for (Index first = 0; first < positions; first += panel_width) {
-    const Index count = std::min(panel_width, positions - first), first_word = first / Format::per_word;
-    for (Index query = first; query < positions; query += panel_width) {
-      Format::multiply({keys.from(first), queries_t.at(query), count, size_words, products});
-      Format::multiply({values.from(first), douts_t.at(query), count, size_words, dp});
+  void take(Index first) try {
+    const Index size = head_.size, size_words = words_of<Format>(size), count = keys_from(first);
+    const Left keys = keys_.rows().from(first), values = values_.rows().from(first);
+    const Left keys_t = keys_t_.rows().from(0, first / Format::per_word);
+    const Scratch weight_rows(panel_width * row_stride_), dproduct_rows(panel_width * row_stride_);
+    alignas(64) float products[panel_width * panel_width], dp[panel_width * panel_width];
+    if (count < panel_width) {
+      std::memset(products, 0, sizeof products);
+      std::memset(dp, 0, sizeof dp);
+    }
+    for (Index query = first; query < positions_; query += panel_width) {
+      Format::multiply({keys, queries_t_.at(query), count, size_words, products});
+      Format::multiply({values, douts_t_.at(query), count, size_words, dp});
       const Index word = (query - first) / Format::per_word;
       (query == first ? differentiate_block<Format, true>
-                      : differentiate_block<Format, false>)(products, dp, terms, query, head.logit_scale(),
+                      : differentiate_block<Format, false>)(products, dp, terms_, query, head_.logit_scale(),
                                                             weight_rows.data() + word,
-                                                            dproduct_rows.data() + word, row_stride);
-      Format::multiply({keys_t.from(0, first_word), dp, size, words_of<Format>(count),
-                        dq_t.data() + query * padded_size, first > 0});
+                                                            dproduct_rows.data() + word, row_stride_);
+      if (head_.is_shared) dq_gates_[query / panel_width].enter(first / panel_width);
+      Format::multiply({keys_t, dp, size, words_of<Format>(count), dq_t_at(query), first > 0});
+      if (head_.is_shared) dq_gates_[query / panel_width].leave(first / panel_width);
     }
-
-    const auto sum_over_queries = [&](const View& target, const Scratch& rows,
-                                      const RightOperand<Format>& right, const View& angles) {
-      const Left left{reinterpret_cast<const std::byte*>(rows.data()), 4 * row_stride};
-      for (Index col = 0; col < size; col += panel_width) {
-        const Index cols = std::min(panel_width, size - col);
-        Format::multiply(
-            {left, right.at(col, first_word), count, words_of<Format>(positions - first), products});
-        store_unturned(head.of(target).row_range(first, count).col_range(col, cols),
-                       View::dense(products, DType::f32, 1, count, panel_width).col_range(0, cols),
-                       angles.col_range(col, cols), first);
-      }
-    };
-    sum_over_queries(op.dv, weight_rows, douts, {});
-    sum_over_queries(op.dk, dproduct_rows, queries, table);
+    sum_over_queries(op_.dv, first, weight_rows, douts_, {});
+    sum_over_queries(op_.dk, first, dproduct_rows, queries_, op_.in.rope_table);
     // The queries at these positions see no later key, so their gradient is whole.
+    const Scratch dq(panel_width * size);
     const View dq_block = View::dense(dq.data(), DType::f32, 1, count, size);
-    store_queries(dq_block, dq_t.data() + first * padded_size);
-    store_unturned(head.of(op.dq).row_range(first, count), dq_block, table, first);
+    store_queries(dq_block, dq_t_at(first));
+    store_unturned(head_.of(op_.dq).row_range(first, count), dq_block, op_.in.rope_table, first);
+  } catch (...) {
+    // Later blocks must not wait for one that got no memory.
+    for (Index i = first / panel_width; i < std::ssize(dq_gates_); ++i) dq_gates_[i].leave(first / panel_width);
+    throw;
   }
-}
+
+ private:
+  /// A type of this instruction set's own, so that the vector's code is too.
+  struct Gate : Turnstile {};
+
+  Index keys_from(Index first) const { return std::min(panel_width, positions_ - first); }
+  float* dq_t_at(Index query) const { return dq_t_.data() + query * round_up(head_.size, lanes); }
+
+  void sum_over_queries(const View& target, Index first, const Scratch& rows, const RightOperand<Format>& right,
+                        const View& angles) const {
+    const Index count = keys_from(first), words = words_of<Format>(positions_ - first);
+    const Left left{reinterpret_cast<const std::byte*>(rows.data()), 4 * row_stride_};
+    alignas(64) float sums[panel_width * panel_width];
+    for (Index col = 0; col < head_.size; col += panel_width) {
+      const Index cols = std::min(panel_width, head_.size - col);
+      Format::multiply({left, right.at(col, first / Format::per_word), count, words, sums});
+      store_unturned(head_.of(target).row_range(first, count).col_range(col, cols),
+                     View::dense(sums, DType::f32, 1, count, panel_width).col_range(0, cols),
+                     angles.col_range(col, cols), first);
+    }
+  }
+
+  const AttentionBackward& op_;
+  Head head_;
+  Index positions_, row_stride_;
+  Turned q_, k_;
+  RightOperand<Format> queries_, queries_t_, douts_, douts_t_;
+  LeftOperand<Format> keys_, keys_t_, values_;
+  QueryTerms terms_;
+  Scratch dq_t_;
+  /// Blocks of keys add to each panel of dq in their own order.
+  std::vector<Gate> dq_gates_;
+};
 
 }  // namespace
 
 void attention_backward(const AttentionBackward& op) {
-  const auto run = op.in.q.dtype == DType::bf16 ? attend_backward<Bf16Format> : attend_backward<F32Format>;
-  for_each_head(op.in, [&](const Head& head) { run(op, head); });
+  if (op.in.q.dtype == DType::bf16) return for_each_head<HeadBackward<Bf16Format>>(op);
+  for_each_head<HeadBackward<F32Format>>(op);
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

@@ -13,6 +13,8 @@ namespace {
 constexpr Index block_size = 6 * 1024 * lanes;
 /// The rows of the left operand that are packed at a time. Every strip height divides it.
 constexpr Index row_band = 96;
+/// The most words of a left operand that are packed for many blocks to share.
+constexpr Index most_shared_words = 1 << 22;
 constexpr double least_flops_per_thread = 5e5;
 
 struct Range {
@@ -33,13 +35,13 @@ struct Plan {
 };
 
 template <class Format>
-Plan plan_of(const Gemm& op) {
-  const Index rows = op.c.rows, depth = op.a.cols, panels = ceil_div(op.c.cols, panel_width);
+Plan plan_of(const Gemm& op, Index rows) {
+  const Index depth = op.a.cols, panels = ceil_div(op.c.cols, panel_width);
   // Shallower passes if they let all the columns into one block, since the left operand is then read once.
   const Index fitting_words = block_size / (panels * panel_width);
   const Index most_words = fitting_words >= 256 ? std::min<Index>(fitting_words, 512) : 512;
   const Index passes = std::max<Index>(ceil_div(words_of<Format>(depth), most_words), 1);
-  const Index pass_depth = round_up(ceil_div(depth, passes), lanes * Format::per_word);
+  const Index pass_depth = round_up(ceil_div(depth, passes), Format::group_depth);
   Index col_parts = ceil_div(panels, block_size / std::max(panel_stride<Format>(pass_depth), panel_width));
 
   // Fewer rows than a tile's take no less time, which goes to reading b from memory.
@@ -77,10 +79,11 @@ void mirror(const View& c, Range rows, Range cols) {
   });
 }
 
-/// Computes one block of c. Sums that are not finished wait in scratch, so c is written once. Without
-/// `whole_left`, the left operand is packed a band at a time, just before its use.
+/// Computes one block of c. Sums that are not finished wait in scratch, so c is written once. Unless
+/// `shared` has its rows, the left operand is packed a band at a time, just before its use.
 template <class Format>
-void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Range rows, Range cols) {
+void multiply_block(const Gemm& op, const Plan& plan, Left shared, Range rows, Range cols) {
+  const Index first_shared = rows.first;
   if (op.symmetric) rows.first = std::max(rows.first, cols.first);
   if (rows.size() <= 0 || cols.size() == 0) return;
   [[maybe_unused]] const typename Format::Scope scope;
@@ -92,12 +95,13 @@ void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Ra
 
   for (Index pass = 0; pass < plan.passes; ++pass) {
     const Index k = std::min(depth, pass * plan.pass_depth), k_count = std::min(plan.pass_depth, depth - k);
+    const Index word = padded_words<Format>(k);
     const bool last_pass = pass == plan.passes - 1;
     const Panels panels =
         op.packed_b != nullptr
-            ? Panels{packed_b.at(cols.first, k / Format::per_word), packed_b.stride}
+            ? Panels{packed_b.at(cols.first, word), packed_b.stride}
             : pack_panels<Format>(op.b.row_range(k, k_count).col_range(cols.first, cols.size()), block.data());
-    const auto multiply_strip = [&](Left left, Index row) {
+    const auto pass_strip = [&](Left left, Index row) {
       const Index height = std::min(Format::strip_rows, rows.last - row);
       const Index last_col = op.symmetric ? std::min(cols.last, row + height) : cols.last;
       float* sums = plan.passes == 1 ? finished : waiting.data() + (row - rows.first) * padded_cols;
@@ -113,34 +117,48 @@ void multiply_block(const Gemm& op, const Plan& plan, const Left* whole_left, Ra
     for (Index first = rows.first; first < rows.last; first += row_band) {
       const Index count = std::min(row_band, rows.last - first);
       const LeftOperand<Format> band(
-          op.a.row_range(first, whole_left != nullptr ? 0 : count).col_range(k, k_count));
-      const Left left = whole_left != nullptr ? whole_left->from(first, k / Format::per_word) : band.packed();
-      for (Index row = 0; row < count; row += Format::strip_rows) multiply_strip(left.from(row), first + row);
+          op.a.row_range(first, shared.data != nullptr ? 0 : count).col_range(k, k_count));
+      const Left left = shared.data != nullptr ? shared.from(first - first_shared, word) : band.packed();
+      for (Index row = 0; row < count; row += Format::strip_rows) pass_strip(left.from(row), first + row);
     }
   }
   if (op.symmetric) mirror(op.c, rows, cols);
 }
 
+/// A left operand that many blocks read is packed once for all of them.
+bool shares_left(const Plan& plan) { return plan.col_parts > 2; }
+
 template <class Format>
-void multiply_matrices(const Gemm& op) {
-  const Plan plan = plan_of<Format>(op);
-  // A left operand that many blocks read is packed once for all of them.
-  const bool shares_left = plan.col_parts > 2;
-  const Index shared_rows = shares_left ? op.a.rows : 0;
-  const LeftOperand<Format> shared(op.a.row_range(0, shared_rows));
+void multiply_rows(const Gemm& op, const Plan& plan, Range rows) {
+  const Index shared_rows = shares_left(plan) ? rows.size() : 0;
+  const LeftOperand<Format> shared(op.a.row_range(rows.first, shared_rows));
   if (!shared.is_in_place()) {
     parallel_ranges(shared_rows, round_up(row_grain(op.a.cols), 16),
                     [&](Index first, Index last) { shared.pack_rows(first, last); });
   }
-  const Left whole_left = shared.rows();
   // No block of a triangle may mirror into a tile of another.
   const Index row_step = op.symmetric ? row_band : Format::strip_rows;
   const auto block = [&](Index i) {
-    multiply_block<Format>(op, plan, shares_left ? &whole_left : nullptr,
-                           share_of(op.c.rows, plan.row_parts, row_step, i % plan.row_parts),
+    const Range own = share_of(rows.size(), plan.row_parts, row_step, i % plan.row_parts);
+    const Left left = shares_left(plan) ? shared.rows().from(own.first) : Left{};
+    multiply_block<Format>(op, plan, left, {rows.first + own.first, rows.first + own.last},
                            share_of(op.c.cols, plan.col_parts, panel_width, i / plan.row_parts));
   };
   parallel_for(plan.row_parts * plan.col_parts, block, plan.threaded);
+}
+
+/// A shared left operand that would take much memory, such as a large vocabulary's logits, goes in slabs.
+template <class Format>
+void multiply_matrices(const Gemm& op) {
+  const Plan plan = plan_of<Format>(op, op.c.rows);
+  const Index slab_rows = std::max(most_shared_words / left_stride<Format>(op.a.cols), 2 * row_band);
+  if (!shares_left(plan) || op.symmetric || op.c.rows <= slab_rows)
+    return multiply_rows<Format>(op, plan, {0, op.c.rows});
+  const Index slabs = ceil_div(op.c.rows, slab_rows);
+  for (Index i = 0; i < slabs; ++i) {
+    const Range rows = share_of(op.c.rows, slabs, 2 * lanes, i);
+    multiply_rows<Format>(op, plan_of<Format>(op, rows.size()), rows);
+  }
 }
 
 /// A small weight's gradient over many tokens has too few blocks of c for threads, which would all pack the
@@ -157,7 +175,7 @@ void multiply_slices(const Gemm& op) {
   const Scratch scratch(slices * rows * cols);
   const View partials = View::dense(scratch.data(), DType::f32, slices, rows, cols);
   const auto multiply_slice = [&](Index i) {
-    const Range depth = share_of(op.a.cols, slices, 2 * lanes, i);
+    const Range depth = share_of(op.a.cols, slices, std::max<Index>(2 * lanes, Format::group_depth), i);
     multiply_matrices<Format>({partials.matrix(i), op.a.col_range(depth.first, depth.size()),
                                op.b.row_range(depth.first, depth.size()), op.precision});
   };
@@ -192,11 +210,18 @@ Gemm single_product(Gemm op, Index index) {
   return op;
 }
 
+/// Calls body with the precision's format.
+auto with_format(DType precision, const auto& body) {
+  if (precision == DType::i8) return body(Int8Format());
+  return precision == DType::bf16 ? body(Bf16Format()) : body(F32Format());
+}
+
 }  // namespace
 
 void gemm(const Gemm& op) {
   if (op.c.size() == 0) return;
-  const auto multiply = op.precision == DType::bf16 ? multiply_slices<Bf16Format> : multiply_slices<F32Format>;
+  const auto multiply =
+      with_format(op.precision, []<class Format>(Format) { return &multiply_slices<Format>; });
   const bool side_by_side =
       op.c.count >= available_threads() && 2.0 * op.c.size() * op.a.cols >= 2 * least_flops_per_thread;
   parallel_for(
@@ -204,17 +229,16 @@ void gemm(const Gemm& op) {
 }
 
 Index packed_bytes(const View& b, DType precision) {
-  return 4 * (precision == DType::bf16 ? panels_size<Bf16Format> : panels_size<F32Format>)(b.rows, b.cols);
+  return with_format(precision, [&]<class Format>(Format) { return 4 * panels_size<Format>(b.rows, b.cols); });
 }
 
 void pack_right(const PackRight& op) {
-  (op.precision == DType::bf16 ? pack_panels<Bf16Format>
-                               : pack_panels<F32Format>)(op.b, static_cast<float*>(op.packed));
+  with_format(op.precision,
+              [&]<class Format>(Format) { pack_panels<Format>(op.b, static_cast<float*>(op.packed)); });
 }
 
 double spin_multipliers(DType precision) {
-  if (precision == DType::bf16) return Bf16Format::spin();
-  return F32Format::spin();
+  return with_format(precision, []<class Format>(Format) { return Format::spin(); });
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

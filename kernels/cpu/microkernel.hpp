@@ -3,11 +3,14 @@
 #include "kernels/cpu/vec.hpp"
 
 // The innermost product, under both GEMM and attention. Operands are made of 32-bit words: one f32, or two bf16
-// that are neighbours along the depth (the axis summed over). A format says how words are made and multiplied:
+// that are neighbours along the depth (the axis summed over), or four bytes (int8.hpp). A format says how words
+// are made and multiplied:
 //
 //   precision         what the operands are rounded to
 //   per_word          elements in a word
 //   word_step         the depth in words must be a multiple of this, padded with zeros
+//   group_depth       the depth may be cut at multiples of this many elements
+//   header_words      what each such group has before its words
 //   row_step          `multiply` may read and write up to the next multiple of this many rows
 //   strip_rows        the rows that one pass over the panel serves
 //   along(get)        words from get(0) … get(per_word − 1), consecutive vectors along the depth
@@ -20,6 +23,15 @@ namespace gyre::kernels::GYRE_ISA {
 
 /// The columns of the right operand that a microkernel takes at once.
 constexpr Index panel_width = tile_vectors * lanes;
+
+enum class Side : std::uint8_t { left, right };
+
+/// Where a packed operand keeps a word of a line: a row on the left, and a column on the right. The stride is
+/// in words, between rows or between panels.
+constexpr Index packed_offset(Side side, Index line, Index word, Index stride) {
+  return side == Side::left ? line * stride + word
+                            : line / panel_width * stride + word * panel_width + line % panel_width;
+}
 
 /// The left operand: rows of words, `stride` bytes apart.
 struct Left {
@@ -41,27 +53,34 @@ struct Product {
   bool accumulate = false;
 };
 
-/// Holds rows × tile_vectors sums in registers: each word of depth costs a load per vector of the panel and a
-/// broadcast per row, and gives a multiply-add per sum.
-template <int rows, class Format>
-[[gnu::always_inline]] inline void multiply_strip(const Product& product, Index first_row) {
-  float* sums = product.sums + first_row * panel_width;
-  Vec tile[rows * tile_vectors];
-#pragma GCC unroll 32
-  for (int i = 0; i < rows * tile_vectors; ++i) tile[i] = product.accumulate ? load(sums + i * lanes) : Vec{};
-  const Left left = product.left.from(first_row);
-  // Shown that the depth is a multiple of the step, the compiler unrolls with no remainder.
-  const Index words = product.words & -Format::word_step;
+/// Holds a strip's sums in registers: each word of depth costs a load per vector of the panel and a broadcast
+/// per row, and gives a multiply-add per sum.
+template <class Format, int sums>
+[[gnu::always_inline]] inline void add_words(Vec (&tile)[sums], Left left, const float* panel, Index words) {
 #pragma GCC unroll 4
   for (Index word = 0; word < words; ++word) {
 #pragma GCC unroll 32
-    for (int i = 0; i < rows * tile_vectors; ++i) {
+    for (int i = 0; i < sums; ++i) {
       tile[i] = Format::multiply_add(tile[i], splat(load_bytes<float>(left.from(i / tile_vectors, word).data)),
-                                     load(product.panel + word * panel_width + i % tile_vectors * lanes));
+                                     load(panel + word * panel_width + i % tile_vectors * lanes));
     }
   }
+}
+
+template <int rows, class Format>
+[[gnu::always_inline]] inline void multiply_strip(const Product& product, Index first_row) {
+  if constexpr (Format::header_words > 0) {
+    Format::template multiply_strip<rows>(product, first_row);
+  } else {
+    float* sums = product.sums + first_row * panel_width;
+    Vec tile[rows * tile_vectors];
 #pragma GCC unroll 32
-  for (int i = 0; i < rows * tile_vectors; ++i) store(sums + i * lanes, tile[i]);
+    for (int i = 0; i < rows * tile_vectors; ++i) tile[i] = product.accumulate ? load(sums + i * lanes) : Vec{};
+    // Shown that the depth is a multiple of the step, the compiler unrolls with no remainder.
+    add_words<Format>(tile, product.left.from(first_row), product.panel, product.words & -Format::word_step);
+#pragma GCC unroll 32
+    for (int i = 0; i < rows * tile_vectors; ++i) store(sums + i * lanes, tile[i]);
+  }
 }
 
 /// Takes strips of `height` rows while they fit, and lower ones for the rest. A strip of a row or two would
@@ -97,6 +116,7 @@ double spin_in_registers() {
 struct F32Format {
   static constexpr DType precision = DType::f32;
   static constexpr Index per_word = 1, word_step = 4, row_step = 1, strip_rows = tile_rows;
+  static constexpr Index group_depth = lanes, header_words = 0;
   struct Scope {};
 
   static Vec along(const auto& get) { return widen(get(0)); }
@@ -120,7 +140,7 @@ struct Bf16Format : F32Format {
 
 struct PairFormat : F32Format {
   static constexpr DType precision = DType::bf16;
-  static constexpr Index per_word = 2;
+  static constexpr Index per_word = 2, group_depth = per_word * lanes;
 
   static Vec along(const auto& get) { return narrow_joined(get(0), get(1)); }
   static Vec across(const auto& get) { return narrow_interleaved(get(0), get(1)); }

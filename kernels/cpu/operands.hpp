@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/memory.hpp"
-#include "kernels/cpu/microkernel.hpp"
+#include "kernels/cpu/int8.hpp"
 
 // From a view of any dtype and orientation to what a microkernel reads.
 
@@ -20,17 +20,20 @@ class Scratch {
 };
 
 template <class Format>
+constexpr Index header_words_of(Index depth) {
+  return Format::header_words * ceil_div(depth, Format::group_depth);
+}
+
+template <class Format>
 constexpr Index words_of(Index depth) {
-  return round_up(ceil_div(depth, Format::per_word), Format::word_step);
+  return round_up(ceil_div(depth, Format::per_word), Format::word_step) + header_words_of<Format>(depth);
 }
 
 /// Packed operands are padded with zeros to whole squares, so packing stores whole vectors only.
 template <class Format>
 constexpr Index padded_words(Index depth) {
-  return round_up(words_of<Format>(depth), lanes);
+  return round_up(ceil_div(depth, Format::per_word), lanes) + header_words_of<Format>(depth);
 }
-
-enum class Side : std::uint8_t { left, right };
 
 /// Packs the square of words that starts at `source`. Lines are the left operand's rows, or the right one's
 /// columns. The left side wants a vector per line and the right one a vector per word; a source that lies the
@@ -66,9 +69,7 @@ void pack_squares(const T* source, Index stride, Index lines, Index depth, float
   const auto pack = [&](Index line, Index word) __attribute__((always_inline)) {
     const Index k = word * Format::per_word;
     const T* from = source + (lies_along_depth ? line * stride + k : k * stride + line);
-    float* to = side == Side::left
-                    ? target + line * target_stride + word
-                    : target + line / panel_width * target_stride + word * panel_width + line % panel_width;
+    float* to = target + packed_offset(side, line, word, target_stride);
     const Index step = side == Side::left ? target_stride : panel_width;
     if (line + lanes <= lines && k + lanes * Format::per_word <= depth) {
       pack_square<Format, side, lies_along_depth, false>(from, stride, lanes, lanes, to, step);
@@ -94,11 +95,17 @@ void pack_squares(const T* source, Index stride, Index lines, Index depth, float
 template <class Format, Side side>
 void pack(const View& lines, float* target, Index target_stride) {
   with_elements(lines, [&](const auto* source) {
+    const auto pack_lying = [&]<bool along_depth>(Index stride) {
+      if constexpr (Format::precision == DType::i8) {
+        pack_groups<side, along_depth>(source, stride, lines.rows, lines.cols, target, target_stride);
+      } else {
+        pack_squares<Format, side, along_depth>(source, stride, lines.rows, lines.cols, target, target_stride);
+      }
+    };
     if (lines.col_stride == 1 || (lines.cols == 1 && lines.row_stride != 1)) {
-      pack_squares<Format, side, true>(source, lines.row_stride, lines.rows, lines.cols, target, target_stride);
+      pack_lying.template operator()<true>(lines.row_stride);
     } else {
-      pack_squares<Format, side, false>(source, lines.col_stride, lines.rows, lines.cols, target,
-                                        target_stride);
+      pack_lying.template operator()<false>(lines.col_stride);
     }
   });
 }
@@ -175,6 +182,20 @@ Panels pack_panels(const View& matrix, float* target) {
   pack<Format, Side::right>(matrix.transposed(), target, stride);
   return {target, stride};
 }
+
+/// A matrix of depth × cols as the right operand.
+template <class Format>
+class RightOperand {
+ public:
+  explicit RightOperand(const View& matrix)
+      : scratch_(panels_size<Format>(matrix.rows, matrix.cols)),
+        panels_(pack_panels<Format>(matrix, scratch_.data())) {}
+  const float* at(Index col, Index word = 0) const { return panels_.at(col, word); }
+
+ private:
+  Scratch scratch_;
+  Panels panels_;
+};
 
 /// Copies the lower triangle of at most a square onto the upper one.
 template <class T>

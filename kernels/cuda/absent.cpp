@@ -18,5 +18,6 @@ namespace {
 const Backend& backend() { refuse_cuda(); }
 const GpuMemory& memory() { refuse_cuda(); }
 const Properties& properties() { refuse_cuda(); }
+void in_stream(int /*gpu*/, void* /*foreign_stream*/, FunctionRef<void()> /*work*/) { refuse_cuda(); }
 
 }  // namespace gyre::kernels::cuda

@@ -35,6 +35,12 @@ struct WeightPatch {
     return load(step.gradient) * (step.gradient_factor != nullptr ? *step.gradient_factor : 1);
   }
 
+  __device__ __forceinline__ Patch updated(const Average& average, const Patch& sample) const {
+    const Patch mean = load(average.mean) * average.keep + sample * average.rate;
+    store(average.mean, mean);
+    return mean;
+  }
+
   /// Takes a direction through MONA and the momentum, where the step has them.
   __device__ __forceinline__ Patch averaged(Patch direction) const {
     if (const Average& mona = step.mona; mona.mean != nullptr) {
@@ -42,11 +48,10 @@ struct WeightPatch {
       store(mona.mean, earlier * mona.keep + direction * mona.rate);
       direction = direction * (1 + step.mona_share) + earlier * -step.mona_share;
     }
-    const Average& momentum = step.momentum;
-    if (momentum.mean == nullptr) return direction;
-    const Patch mean = load(momentum.mean) * momentum.keep + direction * momentum.rate;
-    store(momentum.mean, mean);
-    return step.nesterov ? direction * momentum.rate + mean * momentum.keep : mean;
+    if (step.momentum.mean == nullptr) return direction;
+    const Patch ahead = direction * step.shares.own + updated(step.momentum, direction) * step.shares.momentum;
+    if (step.slow.mean == nullptr) return ahead;
+    return ahead + updated(step.slow, direction) * step.shares.slow;
   }
 
   __device__ __forceinline__ void descend(const Patch& direction) const {

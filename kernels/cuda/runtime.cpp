@@ -13,12 +13,16 @@
 #include "kernels/cuda/boxes.hpp"
 
 // Over the static CUDA runtime, which looks for the driver only when it is first called. All work goes to one
-// stream of the first visible GPU.
+// stream of one GPU.
 
 namespace gyre::kernels::cuda {
 namespace {
 
 constexpr int oldest_capability = 80;
+
+/// Among the visible ones. It is fixed once the GPU is open.
+int gpu_index = 0;
+bool is_open = false;
 
 /// A kernel's fault shows at some later call, so `what` is where it was noticed.
 void check(cudaError_t status, const char* what) {
@@ -51,13 +55,13 @@ void require_driver_and_gpu() {
 Properties describe_gpu() {
   require_driver_and_gpu();
   cudaDeviceProp card{};
-  check(cudaGetDeviceProperties(&card, 0), "asking for the GPU's properties");
+  check(cudaGetDeviceProperties(&card, gpu_index), "asking for the GPU's properties");
   const int capability = 10 * card.major + card.minor;
   if (capability < oldest_capability) {
     unavailable("the {} is too old: it has compute capability {}.{}, and Gyre needs 8.0 (Ampere) or later",
                 card.name, card.major, card.minor);
   }
-  check(cudaSetDevice(0), "opening the GPU");
+  check(cudaSetDevice(gpu_index), "opening the GPU");
   cudaFuncAttributes code{};
   if (const cudaError_t status = cudaFuncGetAttributes(&code, any_kernel()); status != cudaSuccess) {
     unavailable("the {} cannot run this build's kernels ({}); build with -DCMAKE_CUDA_ARCHITECTURES={}{}",
@@ -66,6 +70,7 @@ Properties describe_gpu() {
   // Code that was compiled for an older card lacks the newer one's instructions. A later card never runs
   // sm_90a's code, so it must not pass for an H100 when it runs plain sm_90's PTX.
   const int compiled_for = capability > 90 && code.ptxVersion == 90 ? oldest_capability : code.ptxVersion;
+  is_open = true;
   return {card.name, std::min(capability, compiled_for), card.multiProcessorCount,
           static_cast<int>(card.sharedMemPerBlockOptin)};
 }
@@ -78,6 +83,14 @@ cudaStream_t stream() {
     return created;
   }();
   return only;
+}
+
+/// What `later` is given from now on waits for what `earlier` has been given so far.
+void order(cudaStream_t earlier, cudaStream_t later) {
+  static cudaEvent_t mark = nullptr;
+  if (mark == nullptr) check(cudaEventCreateWithFlags(&mark, cudaEventDisableTiming), "creating an event");
+  check(cudaEventRecord(mark, earlier), "marking a stream");
+  check(cudaStreamWaitEvent(later, mark, 0), "ordering two streams");
 }
 
 /// Past 48 KiB, a kernel must be allowed its shared memory. The limit only rises, as graphs keep old launches.
@@ -248,6 +261,27 @@ TensorMap tensor_map(const View& matrices) {
 }
 
 void* native_stream() { return stream(); }
+
+// The pools and the staging rely on one stream's order, so the work stays there, between two events.
+void in_stream(int gpu, void* foreign_stream, FunctionRef<void()> work) {
+  require(!is_open || gpu == gpu_index, "cuda: a process uses one GPU, and this one has opened {}, not {}",
+          gpu_index, gpu);
+  gpu_index = gpu;
+  auto* const own = stream();
+  auto* const foreign = static_cast<cudaStream_t>(foreign_stream);
+  check(cudaSetDevice(gpu), "opening the GPU in this thread");
+  cudaStreamCaptureStatus capture{};
+  check(cudaStreamIsCapturing(foreign, &capture), "asking about the caller's stream");
+  require(capture == cudaStreamCaptureStatusNone, "cuda: this work cannot be captured in the caller's graph");
+  order(foreign, own);
+  try {
+    work();
+  } catch (...) {
+    order(own, foreign);
+    throw;
+  }
+  order(own, foreign);
+}
 
 void* allocate(Index bytes) {
   properties();

@@ -82,6 +82,10 @@ class Graph {
 /// The cudaStream_t that all work goes to.
 void* native_stream();
 
+/// What `work` queues takes its place in another library's cudaStream_t, and the host waits for neither. If
+/// this is the process's first use of a GPU, it chooses which.
+void in_stream(int gpu, void* foreign_stream, FunctionRef<void()> work);
+
 /// Aligned to 256 bytes. Null if the GPU has too little left.
 void* allocate(Index bytes);
 /// Waits for the work queued so far.

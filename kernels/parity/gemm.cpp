@@ -39,7 +39,7 @@ double sum_tolerance(Index terms) { return 3e-7 * std::sqrt(terms + 16); }
 /// Each bit of `variant` turns on a layout, a dtype or a part of the epilogue.
 Case product_case(const Sizes& size, DType precision, std::uint64_t variant) {
   const auto has = [variant](int bit) { return (variant >> bit & 1U) != 0; };
-  const auto dtype = [=](int bit) { return has(bit) && precision == DType::bf16 ? DType::bf16 : DType::f32; };
+  const auto dtype = [=](int bit) { return has(bit) ? stored_as(precision) : DType::f32; };
   const auto layout = [=](int bit) { return has(bit) ? Layout::padded_columns : Layout::padded_rows; };
   const auto call = [=](const Backend& backend, Operands& operands) {
     const OperandSpec c{size.rows, size.cols, dtype(0), layout(1), size.count};
@@ -65,9 +65,22 @@ Case product_case(const Sizes& size, DType precision, std::uint64_t variant) {
     }
     backend.gemm(op);
   };
+  // An element halfway between two steps of int8 may tip either way.
+  const double tolerance = precision == DType::i8 ? 0.02 : sum_tolerance(size.depth);
   return {"gemm", precision,
           fmt::format("{} of {}x{}x{}, variant {:#x}", size.count, size.rows, size.cols, size.depth, variant),
-          std::max(sum_tolerance(size.depth), storage_tolerance(dtype(0))), call};
+          std::max(tolerance, storage_tolerance(dtype(0))), call};
+}
+
+void add_product_cases(std::vector<Case>& cases, DType precision) {
+  for (const Sizes& size : product_sizes) {
+    const int pairs = size.rows * size.cols * size.depth < 500'000 ? 6 : 2;
+    for (int pair = 0; pair < pairs; ++pair) {  // With its complement, so that every bit is seen both ways.
+      const std::uint64_t variant = pair == 0 ? 0 : Random(cases.size()).bits(0) & 0x1FFFFU;
+      cases.push_back(product_case(size, precision, variant));
+      cases.push_back(product_case(size, precision, variant ^ 0x1FFFFU));
+    }
+  }
 }
 
 Case symmetric_case(Index count, Index size, Index depth, DType dtype, Layout layout) {
@@ -94,10 +107,11 @@ Case newton_schulz_case(const Sizes& size, DType precision, float scale, bool cu
     backend.newton_schulz({out, cubic ? out : operands.input(spec), steps, precision, !cubic});
   };
   // Five steps magnify an error up to 485 times, where the singular values are small.
+  const double largest_entry = std::min(1.0, 4 / std::sqrt(std::max(size.rows, size.cols)));
   return {"newton_schulz", precision,
           fmt::format("{} of {}x{} at scale {:g}{}", size.count, size.rows, size.cols, scale,
                       cubic ? ", cubic" : ""),
-          precision == DType::bf16 ? 0.08 : 2e-5, call};
+          precision == DType::bf16 ? 0.08 * largest_entry : 2e-5, call};
 }
 
 }  // namespace
@@ -116,16 +130,15 @@ std::vector<Case> large_product_cases(int multiprocessors) {
   return cases;
 }
 
+std::vector<Case> cpu_cases() {
+  std::vector<Case> cases = all_cases();
+  add_product_cases(cases, DType::i8);
+  return cases;
+}
+
 void add_gemm_cases(std::vector<Case>& cases) {
   for (const DType precision : {DType::f32, DType::bf16}) {
-    for (const Sizes& size : product_sizes) {
-      const int pairs = size.rows * size.cols * size.depth < 500'000 ? 6 : 2;
-      for (int pair = 0; pair < pairs; ++pair) {  // With its complement, so that every bit is seen both ways.
-        const std::uint64_t variant = pair == 0 ? 0 : Random(cases.size()).bits(0) & 0x1FFFFU;
-        cases.push_back(product_case(size, precision, variant));
-        cases.push_back(product_case(size, precision, variant ^ 0x1FFFFU));
-      }
-    }
+    add_product_cases(cases, precision);
     for (const Layout layout : {Layout::padded_rows, Layout::padded_columns}) {
       for (const Sizes& size : {Sizes{1, 4}, {7, 9}, {32, 64}, {45, 20}, {19, 1100}, {131, 70}}) {
         cases.push_back(symmetric_case(2, size.rows, size.cols, precision, layout));

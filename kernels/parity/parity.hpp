@@ -22,7 +22,10 @@ struct Case {
   std::function<void(const Backend&, Operands&)> call;
 };
 
+/// Those for every device.
 std::vector<Case> all_cases();
+/// The same, and int8's.
+std::vector<Case> cpu_cases();
 
 /// Products with more tiles than a GPU has multiprocessors, which it gives to other kernels than small ones.
 /// They would take the reference minutes, so their oracle is the CPU's backend.
@@ -46,7 +49,7 @@ struct Finding {
   bool passed() const { return error <= tolerance; }
 };
 
-/// Compares each backend with the oracle. A GPU runs each case in both alignments.
+/// Compares each backend with the oracle. A GPU runs each case in both alignments, but for those in int8.
 std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<const Backend*>& backends,
                              const Backend& oracle = reference_backend());
 

@@ -55,8 +55,9 @@ Timing time_gemm(const ProductShape& shape, const BenchOptions& options);
 /// matrix's distances from the polar factor of an f64 SVD, most of which is the iteration's own.
 Timing time_polar(const Shape& shape, std::span<const optim::Quintic> steps, const BenchOptions& options);
 
-/// A whole training step. Its yardstick and its FLOPs are the blocks' linear layers alone.
-Timing time_step(const TransformerConfig& config, Index sequences, const optim::Settings& settings,
+/// A whole training step. Its yardstick and its FLOPs are the hidden matrices' products alone. On a CPU,
+/// `floor_ms` is what all the step's products would take at the ceiling.
+Timing time_step(const ModelConfig& config, Index sequences, const optim::Settings& settings,
                  const BenchOptions& options);
 
 }  // namespace gyre::lab

@@ -29,7 +29,10 @@ int Arguments::choice(const std::string& name) const {
 
 Device Arguments::device() const { return parse_device(text("device")); }
 
-DType Arguments::precision() const { return parse_precision(text("precision"), device()); }
+DType Arguments::precision() const {
+  choice("precision");  // Only a command that trains has int8.
+  return parse_precision(text("precision"), device());
+}
 
 const Option& Arguments::option(const std::string& name) const {
   const auto found = std::ranges::find(options_, name, &Option::name);

@@ -34,7 +34,7 @@ std::vector<std::vector<Index>> parse_shapes(const std::string& text, std::strin
 
 void refuse_others(const Arguments& arguments, std::initializer_list<std::string_view> used) {
   for (const char* name : {"shape", "count", "ns-schedule", "optimizer", "layers", "heads", "width", "context",
-                           "batch", "vocabulary", "gpt2"}) {
+                           "batch", "vocabulary", "gpt2", "model", "attention", "qk-norm", "experts"}) {
     require(!arguments.has(name) || std::ranges::count(used, name) > 0, "--{} would have no effect on this {}",
             name, arguments.text("WHAT"));
   }
@@ -124,6 +124,7 @@ Outcome bench_gemm(const Arguments& arguments, BenchOptions options) {
 
 Outcome bench_polar(const Arguments& arguments, BenchOptions options) {
   refuse_others(arguments, {arguments.has("shape") ? "shape" : "width", "count", "ns-schedule"});
+  require(options.precision != DType::i8, "Newton-Schulz has no int8; give --precision f32 or bf16");
   const Index width = size_of(arguments, "width");
   std::vector<std::vector<Index>> shapes{
       {3 * width, width}, {width, width}, {4 * width, width}, {width, 4 * width}};
@@ -139,19 +140,38 @@ Outcome bench_polar(const Arguments& arguments, BenchOptions options) {
       "factor.\n");
 }
 
-Outcome bench_step(const Arguments& arguments, const BenchOptions& options) {
-  refuse_others(arguments, {"optimizer", "layers", "heads", "width", "context", "batch", "vocabulary", "gpt2"});
+TransformerConfig transformer_of(const Arguments& arguments) {
+  refuse_others(arguments, {"optimizer", "batch", "model", "layers", "heads", "width", "context", "vocabulary",
+                            "gpt2", "attention", "qk-norm", "experts"});
   TransformerConfig config = arguments.is_on("gpt2") ? TransformerConfig::gpt2() : TransformerConfig();
   for (const auto& [name, size] : {std::pair("vocabulary", &config.vocabulary),
                                    {"layers", &config.layers},
                                    {"heads", &config.heads},
                                    {"width", &config.width},
-                                   {"context", &config.context}}) {
+                                   {"context", &config.context},
+                                   {"experts", &config.experts}}) {
     if (arguments.has(name) || !arguments.is_on("gpt2")) *size = size_of(arguments, name);
   }
+  config.attention = static_cast<AttentionKind>(arguments.choice("attention"));
+  config.qk_norm = arguments.is_on("qk-norm");
+  return config;
+}
+
+/// For images such as Fashion-MNIST's.
+ClassifierConfig classifier_of(const Arguments& arguments) {
+  refuse_others(arguments, {"optimizer", "batch", "model", "layers", "width"});
+  ClassifierConfig config{.features = 784, .classes = 10, .width = size_of(arguments, "width")};
+  if (arguments.has("layers")) config.layers = size_of(arguments, "layers");
+  return config;
+}
+
+Outcome bench_step(const Arguments& arguments, const BenchOptions& options) {
+  const bool is_mlp = arguments.choice("model") == 1;
+  const ModelConfig model = is_mlp ? ModelConfig(classifier_of(arguments)) : transformer_of(arguments);
+  optim::Settings optimizer = optim::defaults(arguments.text("optimizer"));
+  optimizer.width = std::visit([](const auto& config) { return config.width; }, model);
   Results results(options);
-  results.add(
-      time_step(config, size_of(arguments, "batch"), optim::defaults(arguments.text("optimizer")), options));
+  results.add(time_step(model, size_of(arguments, "batch"), optimizer, options));
   return results.outcome(
       "\nGyre's time is the whole step. The yardstick and GFLOP/s cover only the linear layers.\n");
 }
@@ -170,24 +190,31 @@ Outcome run_bench(const Arguments& arguments) {
 
 Command bench_command() {
   const TransformerConfig model;
-  return {"bench",
-          "Time Newton-Schulz, matrix products or a training step, beside a BLAS",
-          {{"WHAT", "polar|gemm|step", "on the sizes of the model below", "", Option::Form::positional},
-           {"shape", "SHAPE,…", "other sizes: ROWSxCOLS for polar, ROWSxCOLSxDEPTH for gemm"},
-           {"count", "N", "for polar, matrices of each shape: 4, or 1 with --shape"},
-           {"ns-schedule", optim::ns_schedule_names, "for polar", "jordan"},
-           {"optimizer", "NAME", "for step", "muon"},
-           {"layers", "N", "blocks", std::to_string(model.layers)},
-           {"heads", "N", "attention heads", std::to_string(model.heads)},
-           {"width", "N", "of the residual stream", std::to_string(model.width)},
-           {"context", "N", "tokens in a sequence", std::to_string(model.context)},
-           {"batch", "N", "sequences in a step", "32"},
-           {"vocabulary", "N", "symbols", "36"},
-           {.name = "gpt2",
-            .help = "for step, GPT-2's architecture, and 124M's sizes where none is given",
-            .form = Option::Form::toggle},
-           {"seconds", "X", "about how long to measure", "3"}},
-          run_bench};
+  return {
+      .name = "bench",
+      .summary = "Time Newton-Schulz, matrix products or a training step, beside a BLAS",
+      .options = {{"WHAT", "polar|gemm|step", "on the sizes of the model below", "", Option::Form::positional},
+                  {"shape", "SHAPE,…", "other sizes: ROWSxCOLS for polar, ROWSxCOLSxDEPTH for gemm"},
+                  {"count", "N", "for polar, matrices of each shape: 4, or 1 with --shape"},
+                  {"ns-schedule", optim::ns_schedule_names, "for polar", "jordan"},
+                  {"optimizer", "NAME", "for step", "muon"},
+                  {"model", "transformer|mlp", "for step; the MLP has 784 inputs and 6 layers unless given",
+                   "transformer"},
+                  {"layers", "N", "blocks", std::to_string(model.layers)},
+                  {"heads", "N", "attention heads", std::to_string(model.heads)},
+                  {"width", "N", "of the residual stream", std::to_string(model.width)},
+                  {"context", "N", "tokens in a sequence", std::to_string(model.context)},
+                  {"batch", "N", "sequences in a step", "32"},
+                  {"vocabulary", "N", "symbols", "36"},
+                  {"attention", "mha|mla", "for step", "mha"},
+                  {.name = "qk-norm", .help = "for step", .form = Option::Form::toggle},
+                  {"experts", "N", "for step, of which a token takes two", "1"},
+                  {.name = "gpt2",
+                   .help = "for step, GPT-2's architecture, and 124M's sizes where none is given",
+                   .form = Option::Form::toggle},
+                  {"seconds", "X", "about how long to measure", "3"}},
+      .run = run_bench,
+      .trains = true};
 }
 
 }  // namespace gyre::lab

@@ -85,6 +85,8 @@ struct Command {
   /// Whether the ranks of an MPI launcher run it together. Any other command refuses them, unless each has a
   /// --shard.
   bool joins_ranks = false;
+  /// Whether it takes training steps, and so --precision int8.
+  bool trains = false;
 };
 
 /// Runs the command that the arguments name, prints its outcome or one line of error, and returns the exit

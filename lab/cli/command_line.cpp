@@ -30,7 +30,8 @@ void add_common_options(Command& command) {
     command.options.push_back(std::move(option));
   };
   if (command.computes) {
-    add({"precision", "auto|f32|bf16", "of the products; auto is bf16 where the hardware has it", "auto"});
+    add({"precision", command.trains ? "auto|f32|bf16|int8" : "auto|f32|bf16",
+         "of the products; auto is bf16 where the hardware has it", "auto"});
     add({"device", "cpu|cuda", "where to compute", "cpu"});
     add({"threads", "N", "results do not depend on it", std::to_string(thread_count())});
   }

@@ -68,7 +68,7 @@ Outcome run_geometry(const Arguments& arguments) {
   if (arguments.has("MODEL")) {
     const SavedModel saved(arguments.text("MODEL"));
     layers = saved.is_bare() ? layers_of(saved) : layers_of(*saved.any_model());
-    if (!saved.is_bare()) reference_width = saved.state().settings.model.width;
+    if (!saved.is_bare()) reference_width = saved.settings().model.width;
   }
   if (arguments.has("shape")) {
     for (const std::string& typed : arguments.given().at("shape")) layers.push_back(parse_shape(typed));

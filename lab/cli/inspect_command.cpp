@@ -98,6 +98,11 @@ Outcome inspect_bare_file(const SavedModel& saved) {
   for (const SavedTensor& matrix : matrices_among(saved.tensors())) {
     const std::string& name = matrix.entry->name;
     const MatrixView view = matrix.view();
+    // LAPACK counts its workspace in 32 bits.
+    constexpr Index most_elements = std::numeric_limits<std::int32_t>::max() / 8;
+    require(view.rows * view.cols <= most_elements,
+            "{} is {}, and inspect takes a matrix of at most {} elements", name, matrix.shape(),
+            format_count(most_elements));
     // As it is stored, transposed, and copied and widened for LAPACK.
     require_memory(20.0 * matrix.shape().elements(), name);
     for (const optim::Spectrum& spectrum :
@@ -113,8 +118,7 @@ Outcome inspect_bare_file(const SavedModel& saved) {
 Outcome run_inspect(const Arguments& arguments) {
   const SavedModel saved(arguments.text("MODEL"));
   if (saved.is_bare() && !arguments.has("logit-bound")) return inspect_bare_file(saved);
-  const RunState& state = saved.state();
-  const double claim = claimed_logit_bound(arguments, state.settings);
+  const double claim = claimed_logit_bound(arguments, saved.settings());
   const std::unique_ptr<Model> model = saved.any_model(verified(arguments.device(), arguments.precision()));
 
   std::vector<Parameter> matrices = model->parameters().all();
@@ -130,10 +134,10 @@ Outcome run_inspect(const Arguments& arguments) {
 
   const double parameters = parameter_count(model->sizes());
   const std::string origin = saved.is_pretrained() ? "pretrained"
-                                                   : fmt::format("after {} steps of {}", state.step,
-                                                                 state.settings.optimizer.optimizer);
+                                                   : fmt::format("after {} steps of {}", saved.step(),
+                                                                 saved.settings().optimizer.optimizer);
   Outcome outcome{
-      JsonObject().add("step", state.step).add("parameters", parameters).add("matrices", listing.objects),
+      JsonObject().add("step", saved.step()).add("parameters", parameters).add("matrices", listing.objects),
       fmt::format("{} parameters, {}\n\n{}", format_count(std::llround(parameters)), origin,
                   format_table(listing.table))};
   if (const auto* transformer = dynamic_cast<const Transformer*>(model.get()))

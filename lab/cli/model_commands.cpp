@@ -48,8 +48,8 @@ Outcome eval_images(const SavedModel& saved, const Arguments& arguments) {
 
 Outcome run_eval(const Arguments& arguments) {
   const SavedModel saved(arguments.text("MODEL"));
-  if (saved.state().settings.has_images()) return eval_images(saved, arguments);
-  const TransformerConfig& config = saved.state().settings.model;
+  if (saved.settings().has_images()) return eval_images(saved, arguments);
+  const TransformerConfig& config = saved.settings().model;
   const Index context = arguments.has("context") ? arguments.integer("context", 1) : config.context;
   require(context <= config.context || config.positions == Positions::rope,
           "context must be at most {}, the positions that this model has learned, got {}", config.context,
@@ -93,8 +93,7 @@ Outcome run_sample(const Arguments& arguments) {
   const std::vector<std::int32_t> ids = encode_prompt(prompt, saved);
   const Transformer model = saved.model(verified(arguments.device(), arguments.precision()));
 
-  const bool streams = !arguments.is_on("json"),
-             is_text = saved.state().settings.data.tokenizer != Tokenizer::bytes;
+  const bool streams = !arguments.is_on("json"), is_text = saved.settings().data.tokenizer != Tokenizer::bytes;
   if (streams) print(prompt);
   std::string completion, waiting;
   const auto show = [&](bool has_ended) {

@@ -39,7 +39,7 @@ std::string add_gpu(std::vector<const kernels::Backend*>& backends) {
 }
 
 Outcome run_parity(const Arguments& arguments) {
-  std::vector<DType> precisions{DType::f32, DType::bf16};
+  std::vector<DType> precisions{DType::f32, DType::bf16, DType::i8};
   if (arguments.text("precision") != "auto") precisions = {arguments.precision()};
   const Index steps = arguments.integer("steps", 1, 20);
   std::vector<const kernels::Backend*> backends = kernels::cpu_backends();
@@ -78,10 +78,11 @@ Outcome run_parity(const Arguments& arguments) {
 }  // namespace
 
 Command parity_command() {
-  return {"parity",
-          "Check every kernel, and whole training steps, against the reference kernels",
-          {{"steps", "N", "training steps of each optimizer, at most 20", "20"}},
-          run_parity};
+  return {.name = "parity",
+          .summary = "Check every kernel, and whole training steps, against the reference kernels",
+          .options = {{"steps", "N", "training steps of each optimizer, at most 20", "20"}},
+          .run = run_parity,
+          .trains = true};
 }
 
 }  // namespace gyre::lab

@@ -67,7 +67,7 @@ Outcome run_demo(const Arguments& arguments) {
   Table table{{"optimizer", "val NLL", "probe", "attention logit", "its bound", "spectral norm", "time"}};
   std::vector<JsonObject> results;
   std::vector<Path> folders;
-  for (const char* optimizer : {"muon", "dervish"}) {
+  for (const char* optimizer : {"muon", "dervish", "tether"}) {
     given["optimizer"] = optimizer;
     given["out"] = folders.emplace_back(folder / optimizer);
     const RunResult run = train(given, {.report = write_run_report});
@@ -86,6 +86,7 @@ Outcome run_demo(const Arguments& arguments) {
       fmt::format("{}\nThe probe is the share of unseen lines whose key the model copies; chance is 0.125.\n"
                   "Training weighs that letter 50-fold, which keeps its loss above the validation NLL.\n"
                   "Dervish holds every spectral norm at or below 1, which keeps its bound on the logits low.\n"
+                  "Tether caps all that a logit depends on, so its bound is the one that you choose: 16 here.\n"
                   "report: {}\n",
                   format_table(table), report)};
 }
@@ -101,20 +102,21 @@ Outcome run_report(const Arguments& arguments) {
 }  // namespace
 
 Command demo_command() {
-  return {"demo",
-          "Train Muon beside Dervish on the copy task, in about a minute",
-          {{"out", "DIR", "the folder for both runs, instead of a new one under runs/"},
-           {"steps", "N", "for each optimizer", "1000"},
-           {"seed", "N", "for weights and batches", std::to_string(RunSettings().seed)},
-           {.name = "resume", .help = "continue the runs in --out", .form = Form::toggle}},
-          run_demo};
+  return {.name = "demo",
+          .summary = "Train Muon beside Dervish and Tether on the copy task, in about a minute",
+          .options = {{"out", "DIR", "the folder for the runs, instead of a new one under runs/"},
+                      {"steps", "N", "for each optimizer", "1000"},
+                      {"seed", "N", "for weights and batches", std::to_string(RunSettings().seed)},
+                      {.name = "resume", .help = "continue the runs in --out", .form = Form::toggle}},
+          .run = run_demo,
+          .trains = true};
 }
 
 Command train_command() {
   Command command{"train", "Train a transformer on a text, or an MLP on images", {}, run_train};
-  command.joins_ranks = true;
+  command.joins_ranks = command.trains = true;
   command.options.push_back({"config", "FILE", "TOML with any of the flags below as keys; flags win"});
-  RunSettings defaults;
+  RunSettings defaults{.optimizer = optim::defaults(usual_optimizer)};
   for (const Setting& setting : settings_table(defaults)) {
     const Form form = setting.kind == Setting::Kind::truth  ? Form::toggle
                       : setting.kind == Setting::Kind::pair ? Form::pair

@@ -1,4 +1,6 @@
 #include <fmt/format.h>
+#include <strings.h>
+#include <unistd.h>
 
 #include <set>
 
@@ -8,6 +10,7 @@
 #include "lab/study/report.hpp"
 #include "lab/study/runner.hpp"
 #include "lab/support/machine.hpp"
+#include "lab/support/terminal.hpp"
 #include "lab/support/values.hpp"
 
 namespace gyre::lab {
@@ -15,15 +18,52 @@ namespace {
 
 using Form = Option::Form;
 
+/// Found from the program, so that an installed tree can move. A build has no such folder.
+Path installed_studies() {
+  std::error_code none;
+  const Path program = std::filesystem::read_symlink("/proc/self/exe", none);
+  return (program.parent_path() / GYRE_STUDIES_FROM_PROGRAM).lexically_normal();
+}
+
 Path study_file(const std::string& name) {
-  if (name.ends_with(".toml")) return name;
+  if (strcasecmp(Path(name).extension().c_str(), ".toml") == 0) return name;
+  const Path folder = exists(installed_studies()) ? installed_studies() : Path(GYRE_STUDIES);
   std::set<std::string> names;
   std::error_code none;
-  for (const auto& entry : std::filesystem::directory_iterator(GYRE_STUDIES, none)) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder, none)) {
     if (entry.path().extension() == ".toml") names.insert(entry.path().stem());
   }
+  require(!names.empty(), "'{}' is no .toml file, and the built-in studies are missing from {}", name,
+          installed_studies().string());
   require(names.contains(name), "a study is a .toml file or one of {}, got '{}'", fmt::join(names, ", "), name);
-  return Path(GYRE_STUDIES) / (name + ".toml");
+  return folder / (name + ".toml");
+}
+
+/// Whole or not at all, and writable whatever the original is. Of shards that start together, the first wins.
+void copy_record(const Path& original, const Path& copy) {
+  const Path partial = fmt::format("{}.partial-{}", copy.string(), getpid());
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(original)) {
+    const Path file = partial / entry.path().lexically_relative(original);
+    if (entry.is_directory()) continue;
+    create_folder(file.parent_path());
+    write_file(file, read_file(entry.path()));
+  }
+  std::error_code taken;
+  rename(partial, copy, taken);
+  remove_all(partial);
+}
+
+/// A record lies beside its study. An installed one is only read, and continued in a copy.
+Path record_folder(const Study& study, bool writes) {
+  Path beside = Path(study.file).replace_extension();
+  std::error_code absent;
+  if (!equivalent(absolute(study.file).parent_path(), installed_studies(), absent)) return beside;
+  Path own = Path("runs") / "studies" / study.name();
+  if (exists(own) || !exists(beside)) return own;
+  if (!writes) return beside;
+  copy_record(beside, own);
+  tell(fmt::format("{}: copied the installed record to {}", study.name(), own.string()));
+  return own;
 }
 
 Outcome describe_registration(const Record& record) {
@@ -49,7 +89,9 @@ RunnerOptions runner_options(const Arguments& arguments) {
 
 Outcome report_it(const Arguments& arguments, const Verdict& verdict) {
   const std::string page = verdict.record().folder() / report_name;
-  write_study_report(verdict, page);
+  // Shards may end together, and would all write the same page.
+  const File lock(verdict.record().folder(), File::Mode::read);
+  if (!arguments.has("shard") || lock.try_lock()) write_study_report(verdict, page);
   if (arguments.has("pictures")) write_pictures(verdict.record(), create_folder(arguments.text("pictures")));
   return {JsonObject().add("report", page), fmt::format("report: {}\n", page)};
 }
@@ -92,7 +134,8 @@ Outcome run_study_command(const Arguments& arguments) {
   arguments.choice("ACTION");
   require_own_options(arguments, action);
   const Study study = read_study(study_file(arguments.text("STUDY")));
-  const Path folder = arguments.has("out") ? Path(arguments.text("out")) : Path(study.file).replace_extension();
+  const Path folder =
+      arguments.has("out") ? Path(arguments.text("out")) : record_folder(study, action != "verdict");
   if (action == "register") register_study(study, folder, std::string(name_of(arguments.precision())));
   const Record record(study, folder);
   require_registered_precision(arguments, record);
@@ -112,7 +155,7 @@ Command study_command() {
       .options = {{"ACTION", "register|run|verdict|report", "what to do", "", Form::positional},
                   {"STUDY", "STUDY", "a TOML file, or a built-in study's name", "", Form::positional},
                   {"out", "DIR", "the folder of its record, instead of the one beside its file"},
-                  {"precision", "auto|f32|bf16", "of arms that name none; registration fixes it", "auto"},
+                  {"precision", "auto|f32|bf16|int8", "of arms that name none; registration fixes it", "auto"},
                   {"device", "cpu|cuda", "where to compute", "cpu"},
                   {"threads", "N", "of all runs together", std::to_string(thread_count())},
                   {"jobs", "N", "runs at a time; one for each thread unless given", "", Form::value, run},

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <queue>
+#include <set>
 
 #include "core/error.hpp"
 #include "lab/data/text.hpp"
@@ -92,12 +93,16 @@ BytePairs::BytePairs(BytePairTables tables, std::string_view source) : tables_(s
   const auto define = [&](const BytePairTables::Entry& entry, const std::string& bytes) {
     const std::int32_t id = entry.second;
     require(id >= 0 && !bytes.empty(), "{}: token {} is empty or negative", source, id);
-    if (id >= size()) bytes_.resize(id + 1);
-    require(bytes_[id].empty() || bytes_[id] == bytes || bytes_[id] == bytes_of(entry.first),
+    size_ = std::max(size_, Index{id} + 1);
+    std::string& known = bytes_[id];
+    require(known.empty() || known == bytes || known == bytes_of(entry.first),
             "{} gives the id {} to two tokens", source, id);
-    bytes_[id] = bytes;
+    known = bytes;
   };
   for (const auto& entry : tables_.ids) define(entry, bytes_of(entry.first));
+  // Several of a folder's files may add the same token.
+  std::set<BytePairTables::Entry> seen;
+  std::erase_if(tables_.added, [&](const auto& entry) { return !seen.insert(entry).second; });
   for (const auto& entry : tables_.added) {
     define(entry, entry.first);
     added_[static_cast<unsigned char>(entry.first.front())].push_back(entry);

@@ -37,12 +37,12 @@ class BytePairs {
 
   const BytePairTables& tables() const { return tables_; }
   /// One more than the largest id.
-  Index size() const { return std::ssize(bytes_); }
+  Index size() const { return size_; }
 
   /// A word of n bytes takes n·log n. Refuses a byte that has no token, naming the source.
   void encode(std::string_view text, std::string_view source, FunctionRef<void(std::int32_t)> emit) const;
   /// Nothing for an id that has no token.
-  std::string decode(std::int32_t id) const { return id < size() ? bytes_.at(id) : ""; }
+  std::string decode(std::int32_t id) const { return bytes_.contains(id) ? bytes_.at(id) : ""; }
 
  private:
   struct Merge {
@@ -53,7 +53,9 @@ class BytePairs {
   std::vector<std::int32_t> merged(std::string_view word, std::string_view source) const;
 
   BytePairTables tables_;
-  std::vector<std::string> bytes_;
+  /// By id. A file's ids may have gaps of any size.
+  std::unordered_map<std::int32_t, std::string> bytes_;
+  Index size_ = 0;
   std::array<std::int32_t, 256> byte_ids_{};
   /// By the two ids, side by side.
   std::unordered_map<std::uint64_t, Merge> merges_;

@@ -5,7 +5,9 @@
 
 #include "core/error.hpp"
 #include "lab/data/download.hpp"
+#include "lab/data/gzip.hpp"
 #include "lab/support/machine.hpp"
+#include "lab/support/sha256.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -18,6 +20,11 @@ std::string read_bytes(const std::string& source, const DataSettings& settings) 
                   "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"},
                  data_folder());
   }
+  if (source == "gcide") {
+    const Bytes bytes = read_unzipped(find_packaged("/usr/share/dictd/gcide.dict.dz", "dict-gcide"));
+    // Three of its lines are not ASCII.
+    return decode(std::string(bytes.begin(), bytes.end()), "latin1", source);
+  }
   require(source != "fashion-mnist", "fashion-mnist holds images, which need --model mlp");
   const File file(source, File::Mode::read);
   // Each stage, from bytes to text to ids, holds its input and its output.
@@ -28,7 +35,7 @@ std::string read_bytes(const std::string& source, const DataSettings& settings) 
 }  // namespace
 
 bool is_built_in(std::string_view source) {
-  return source == "copy" || source == "tinyshakespeare" || source == "fashion-mnist";
+  return source == "copy" || source == "tinyshakespeare" || source == "gcide" || source == "fashion-mnist";
 }
 
 bool DataSettings::holds_tokens(const std::string& name) const {

@@ -1,14 +1,12 @@
 #include "lab/data/download.hpp"
 
 #include <curl/curl.h>
-#include <fmt/format.h>
-#include <openssl/sha.h>
 
-#include <array>
 #include <cstdlib>
 #include <memory>
 
 #include "core/error.hpp"
+#include "lab/support/sha256.hpp"
 #include "lab/support/terminal.hpp"
 
 namespace gyre::lab {
@@ -35,17 +33,18 @@ CURLcode download(const std::string& url, std::string& body) {
 
 }  // namespace
 
-std::string sha256(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
-
 Path data_folder() {
   if (const char* chosen = std::getenv("GYRE_DATA"); chosen != nullptr && *chosen != '\0') return chosen;
   const char* home = std::getenv("HOME");
   require(home != nullptr, "set GYRE_DATA to the folder where corpora are kept");
   return Path(home) / ".cache/gyre";
+}
+
+Path find_packaged(const Path& installed, std::string_view package) {
+  const Path own = data_folder() / installed.filename();
+  require(exists(own) || exists(installed), "{} is missing: install the package {}, or put a copy at {}",
+          installed.string(), package, own.string());
+  return exists(own) ? own : installed;
 }
 
 std::string fetch(const PublishedFile& file, const Path& folder) {

@@ -1,39 +1,13 @@
 #include "lab/data/image_files.hpp"
 
-#include <zlib.h>
-
 #include <algorithm>
-#include <memory>
 
 #include "core/error.hpp"
 #include "lab/data/download.hpp"
-#include "lab/support/machine.hpp"
+#include "lab/data/gzip.hpp"
 
 namespace gyre::lab {
 namespace {
-
-using Bytes = std::vector<std::uint8_t>;
-
-/// zlib passes on a file that is not gzipped as it is.
-Bytes read_unzipped(const Path& path) {
-  constexpr Index chunk = 1 << 22;
-  const File readable(path, File::Mode::read);
-  const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rb"), gzclose);
-  require(file != nullptr, "cannot read {}", path.string());
-  Bytes bytes;
-  for (Index got = chunk; got == chunk;) {
-    const Index held = std::ssize(bytes);
-    require_memory(3.0 * held, "reading " + path.string());
-    bytes.resize(held + chunk);
-    got = gzread(file.get(), bytes.data() + held, chunk);
-    int status = Z_OK;
-    const char* reason = gzerror(file.get(), &status);  // It starts with the path.
-    require(status == Z_OK, "cannot read {}", reason);
-    bytes.resize(held + got);
-  }
-  require(!bytes.empty(), "{} is empty", path.string());
-  return bytes;
-}
 
 /// Each record is a label from 0 to 9, and 32 × 32 pixels of red, then of green, then of blue.
 Images read_cifar(const Path& path) {
@@ -116,13 +90,8 @@ bool is_cifar(const Path& path) {
 }
 
 Path locate(const std::string& source) {
-  if (source == "fashion-mnist") {
-    const Path own = data_folder() / source, packaged = "/usr/share/datasets/fashion-mnist";
-    require(is_directory(own) || is_directory(packaged),
-            "fashion-mnist is missing: install the package dataset-fashion-mnist, or put its four files in {}",
-            own.string());
-    return is_directory(own) ? own : packaged;
-  }
+  if (source == "fashion-mnist")
+    return find_packaged("/usr/share/datasets/fashion-mnist", "dataset-fashion-mnist");
   const Path unpacked = Path(source) / "cifar-10-batches-bin";
   return is_directory(unpacked) ? unpacked : Path(source);
 }

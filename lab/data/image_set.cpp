@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
-#include "lab/data/download.hpp"
+#include "lab/support/sha256.hpp"
 
 namespace gyre::lab {
 

@@ -10,7 +10,7 @@
 #include <fstream>
 
 #include "core/error.hpp"
-#include "lab/data/download.hpp"
+#include "lab/support/sha256.hpp"
 
 namespace gyre::lab {
 namespace {

@@ -34,10 +34,6 @@ std::string content_of(const JsonValue& token) {
   return token["content"].text();
 }
 
-void add_token(BytePairTables& tables, const BytePairTables::Entry& entry) {
-  if (std::ranges::count(tables.added, entry) == 0) tables.added.push_back(entry);
-}
-
 /// What follows the merges must add no token.
 void require_no_template(const JsonValue& processor) {
   processor["type"].require_among("ByteLevel|TemplateProcessing");
@@ -72,7 +68,7 @@ BytePairTables tables_in(const JsonValue& file) {
     add_merge(tables, tokens, place);
   }
   for (const JsonValue& token : file["added_tokens"].items())
-    add_token(tables, {content_of(token), id_in(token["id"])});
+    tables.added.emplace_back(content_of(token), id_in(token["id"]));
   return tables;
 }
 
@@ -91,7 +87,7 @@ JsonValue read_if_present(const Path& file) { return exists(file) ? JsonValue::r
 /// A token of the vocabulary that has a role is matched as an added one.
 void add_special_token(BytePairTables& tables, const std::string& content) {
   const auto found = std::ranges::find(tables.ids, content, &BytePairTables::Entry::first);
-  if (found != tables.ids.end()) add_token(tables, *found);
+  if (found != tables.ids.end()) tables.added.push_back(*found);
 }
 
 void apply_config(BytePairTables& tables, const Path& folder) {
@@ -99,9 +95,10 @@ void apply_config(BytePairTables& tables, const Path& folder) {
                   roles = read_if_present(folder / "special_tokens_map.json");
   for (const char* option : {"add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"})
     config[option].require_among("false");
-  for (const auto& entry : ids_in(read_if_present(folder / "added_tokens.json"))) add_token(tables, entry);
+  for (const auto& entry : ids_in(read_if_present(folder / "added_tokens.json"))) tables.added.push_back(entry);
   for (const auto& [id, token] : config["added_tokens_decoder"].members()) {
-    add_token(tables, {content_of(token), parse_integer("the id of " + token.place(), id, 0, largest_id)});
+    tables.added.emplace_back(content_of(token),
+                              parse_integer("the id of " + token.place(), id, 0, largest_id));
   }
   for (const std::string role : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
     const JsonValue token = config[role] ? config[role] : roles[role];

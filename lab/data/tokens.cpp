@@ -3,51 +3,37 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "lab/data/token_files.hpp"
 
 namespace gyre::lab {
+namespace {
 
-Tokens::Tokens(Index vocabulary, Index capacity) {
-  if (vocabulary > 1 << 8) ids_.emplace<std::vector<std::uint16_t>>();
-  if (vocabulary > 1 << 16) ids_.emplace<std::vector<std::int32_t>>();
-  std::visit([&](auto& ids) { ids.reserve(capacity); }, ids_);
+void read_ids(const TokenFiles& files, Index first, std::span<std::int32_t> window) {
+  files.read(first, window);
 }
 
-Tokens::Tokens(TokenFiles files)
-    : files_(std::make_shared<const TokenFiles>(std::move(files))), count_in_files_(files_->size()) {}
-
-Index Tokens::size() const {
-  return files_ ? count_in_files_ : std::visit([](const auto& ids) { return std::ssize(ids); }, ids_);
+template <class Id>
+void read_ids(const std::vector<Id>& ids, Index first, std::span<std::int32_t> window) {
+  std::copy_n(ids.begin() + first, window.size(), window.begin());
 }
 
-void Tokens::push_back(std::int32_t id) {
-  std::visit([&](auto& ids) { ids.push_back(id); }, ids_);
-}
+}  // namespace
+
+Tokens::Tokens(Ids ids)
+    : ids_(std::make_shared<const Ids>(std::move(ids))),
+      size_(std::visit([](const auto& all) { return static_cast<Index>(all.size()); }, *ids_)) {}
 
 Tokens Tokens::slice(Index first, Index count) const {
   require(first >= 0 && first <= size() && count >= 0, "{} ids from {} are no part of {}", count, first,
           size());
-  count = std::min(count, size() - first);
-  Tokens part;
-  if (files_) {
-    part.files_ = files_;
-    part.first_in_files_ = first_in_files_ + first;
-    part.count_in_files_ = count;
-  } else {
-    std::visit(
-        [&](const auto& ids) { part.ids_ = std::vector(ids.begin() + first, ids.begin() + first + count); },
-        ids_);
-  }
+  Tokens part = *this;
+  part.first_ += first;
+  part.size_ = std::min(count, size() - first);
   return part;
 }
 
 Tokens Tokens::split_off(Index first) {
   Tokens tail = slice(first, size());
-  if (files_) {
-    count_in_files_ = first;
-  } else {
-    std::visit([&](auto& ids) { ids.resize(first); }, ids_);
-  }
+  size_ = first;
   return tail;
 }
 
@@ -58,11 +44,7 @@ Tensor Tokens::windows(std::span<const Index> starts, Index length, Index shift)
     require(first >= 0 && first + length <= size(), "a window of {} from {} does not fit in {} tokens", length,
             first, size());
     const std::span window = result.span<std::int32_t>().subspan(i * length, length);
-    if (files_) {
-      files_->read(first_in_files_ + first, window);
-    } else {
-      std::visit([&](const auto& ids) { std::copy_n(ids.begin() + first, length, window.begin()); }, ids_);
-    }
+    if (length > 0) std::visit([&](const auto& ids) { read_ids(ids, first_ + first, window); }, *ids_);
   }
   return result;
 }

@@ -5,21 +5,21 @@
 #include <vector>
 
 #include "core/tensor.hpp"
+#include "lab/data/token_files.hpp"
 
 namespace gyre::lab {
 
-class TokenFiles;
-
-/// Ids: in memory, each in the fewest bytes that the vocabulary allows, or left in their files.
+/// A range of ids. Copies and slices share them.
 class Tokens {
  public:
-  Tokens() = default;
-  Tokens(Index vocabulary, Index capacity);
-  explicit Tokens(TokenFiles files);
+  /// In memory, at any of three widths, or left in their files.
+  using Ids = std::variant<std::vector<std::uint8_t>, std::vector<std::uint16_t>, std::vector<std::int32_t>,
+                           TokenFiles>;
 
-  Index size() const;
-  /// For ids in memory.
-  void push_back(std::int32_t id);
+  Tokens() = default;
+  explicit Tokens(Ids ids);
+
+  Index size() const { return size_; }
   /// The ids from `first` on: `count` of them, or as many as there are.
   Tokens slice(Index first, Index count) const;
   /// Removes the ids from `first` on, and returns them.
@@ -33,10 +33,8 @@ class Tokens {
   Tokens first_windows(Index most, Index length) const;
 
  private:
-  std::variant<std::vector<std::uint8_t>, std::vector<std::uint16_t>, std::vector<std::int32_t>> ids_;
-  /// In place of the above, a range of these.
-  std::shared_ptr<const TokenFiles> files_;
-  Index first_in_files_ = 0, count_in_files_ = 0;
+  std::shared_ptr<const Ids> ids_;
+  Index first_ = 0, size_ = 0;
 };
 
 }  // namespace gyre::lab

@@ -48,8 +48,10 @@ std::string Vocabulary::characters() const {
   return text;
 }
 
-Tokens Vocabulary::encode(std::string_view text, std::string_view source) const {
-  Tokens tokens(size(), std::ssize(text) / (byte_pairs_ ? 3 : 1));
+template <class Id>
+std::vector<Id> Vocabulary::encode_as(std::string_view text, std::string_view source) const {
+  std::vector<Id> tokens;
+  tokens.reserve(text.size() / (byte_pairs_ ? 3 : 1));
   if (byte_pairs_) {
     byte_pairs_->encode(text, source, [&](std::int32_t id) { tokens.push_back(id); });
     return tokens;
@@ -67,6 +69,12 @@ Tokens Vocabulary::encode(std::string_view text, std::string_view source) const 
     tokens.push_back(ids[character]);
   });
   return tokens;
+}
+
+Tokens Vocabulary::encode(std::string_view text, std::string_view source) const {
+  if (size() <= 1 << 8) return Tokens(encode_as<std::uint8_t>(text, source));
+  if (size() <= 1 << 16) return Tokens(encode_as<std::uint16_t>(text, source));
+  return Tokens(encode_as<std::int32_t>(text, source));
 }
 
 std::string Vocabulary::decode(std::int32_t id) const {

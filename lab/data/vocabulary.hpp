@@ -29,12 +29,16 @@ class Vocabulary {
   /// Null unless the tokenizer is `gpt2`.
   const BytePairs* byte_pairs() const { return byte_pairs_.get(); }
 
-  /// Refuses a character that has no id, naming it and the source.
+  /// In the fewest bytes that the vocabulary allows. Refuses a character that has no id, naming it and the
+  /// source.
   Tokens encode(std::string_view text, std::string_view source) const;
   /// The bytes that an id stands for.
   std::string decode(std::int32_t id) const;
 
  private:
+  template <class Id>
+  std::vector<Id> encode_as(std::string_view text, std::string_view source) const;
+
   Tokenizer tokenizer_;
   std::vector<char32_t> symbols_;
   std::shared_ptr<const BytePairs> byte_pairs_;

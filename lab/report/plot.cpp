@@ -86,10 +86,27 @@ std::string vertical_axis(const std::vector<Plot>& panels) {
   return axis('y', range, first.is_logarithmic);
 }
 
+/// The part of a band's outline that is not above `top`. Gnuplot's own clipping can give it false corners.
+Curve cut_at(double top, const Curve& band) {
+  Curve cut{band.colour, band.style};
+  auto last = band.points.back();
+  for (const auto& point : band.points) {
+    if ((last.second > top) != (point.second > top)) {
+      const double share = (top - last.second) / (point.second - last.second);
+      cut.points.emplace_back(std::lerp(last.first, point.first, share), top);
+    }
+    if (point.second <= top) cut.points.push_back(point);
+    last = point;
+  }
+  return cut;
+}
+
 std::string panel(const Plot& plot, bool has_legend) {
   std::vector<std::string> curves;
   std::string data;
-  for (const Curve& curve : plot.curves) {
+  for (const Curve& whole : plot.curves) {
+    const Curve curve = whole.style == Curve::Style::band ? cut_at(plot.top, whole) : whole;
+    if (curve.points.empty()) continue;
     const Curve::Style lone = curve.style == Curve::Style::dashed ? Curve::Style::rings : Curve::Style::dots;
     curves.push_back(fmt::format("'-' with {} linecolor rgb {} title {}",
                                  curve_styles[static_cast<int>(curve.points.size() == 1 ? lone : curve.style)],
@@ -105,13 +122,14 @@ std::string panel(const Plot& plot, bool has_legend) {
 }
 
 /// Browsers would show gnuplot's own names for the picture and its curves as tooltips.
-std::string without_titles(std::string svg) {
+std::string without_titles(std::string_view svg) {
   constexpr std::string_view opening = "<title>", closing = "</title>";
+  std::string kept;
   for (auto end = svg.find(closing); end != std::string::npos; end = svg.find(closing)) {
-    const auto start = svg.rfind(opening, end);
-    svg.erase(start, end + closing.size() - start);
+    kept += svg.substr(0, svg.rfind(opening, end));
+    svg.remove_prefix(end + closing.size());
   }
-  return svg;
+  return kept.append(svg);
 }
 
 }  // namespace

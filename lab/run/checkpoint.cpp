@@ -27,20 +27,23 @@ bool is_pretrained_folder(const Path& model) {
   return true;
 }
 
-RunState pretrained_state(const Path& folder) {
-  RunState state;
-  const TransformerConfig& config = state.settings.model = pretrained_config(folder);
-  state.settings.data.tokenizer = Tokenizer::gpt2;
-  if (!holds_tokenizer(folder)) return state;
-  state.vocabulary = Vocabulary(read_tokenizer(folder), config.vocabulary);
-  require(state.vocabulary.size() == config.vocabulary,
-          "the tokenizer in {} has the id {}, past the model's vocab_size of {}", folder.string(),
-          state.vocabulary.size() - 1, config.vocabulary);
-  return state;
+Vocabulary pretrained_vocabulary(const Path& folder, Index size) {
+  Vocabulary vocabulary(read_tokenizer(folder), size);
+  require(vocabulary.size() == size, "the tokenizer in {} has the id {}, past the model's vocab_size of {}",
+          folder.string(), vocabulary.size() - 1, size);
+  return vocabulary;
 }
 
+Vocabulary stored_vocabulary(const safetensors::Reader& checkpoint, Index size) {
+  const std::string source = "the vocabulary of " + checkpoint.path().string();
+  Vocabulary vocabulary(parse_tokenizer(checkpoint.metadata().at("vocabulary"), source), size);
+  require(vocabulary.size() == size, "{} has more ids than its vocabulary_size of {}", source, size);
+  return vocabulary;
+}
+
+/// All but a `gpt2` tokenizer.
 RunState parse_state(const safetensors::Metadata& metadata) {
-  const auto field = [&](const char* key) {
+  const auto field = [&](const char* key) -> const std::string& {
     require(metadata.contains(key), "its metadata lacks {}", key);
     return metadata.at(key);
   };
@@ -55,13 +58,12 @@ RunState parse_state(const safetensors::Metadata& metadata) {
                     parse_integer("its classes", field("classes"), 1),
                     parse_number("its pixel_mean", field("pixel_mean")),
                     parse_number("its pixel_deviation", field("pixel_deviation"))};
-  } else if (state.settings.data.tokenizer == Tokenizer::gpt2) {
-    state.vocabulary = Vocabulary(parse_tokenizer(field("vocabulary"), "its vocabulary"),
-                                  parse_integer("its vocabulary_size", field("vocabulary_size"), 1));
-  } else {
-    state.vocabulary = Vocabulary(state.settings.data.tokenizer, {field("vocabulary")});
+  } else if (const std::string& text = field("vocabulary"); state.settings.data.tokenizer != Tokenizer::gpt2) {
+    state.vocabulary = Vocabulary(state.settings.data.tokenizer, {text});
   }
   state.size_the_model();
+  if (state.lacks_tokenizer())
+    state.settings.model.vocabulary = parse_integer("its vocabulary_size", field("vocabulary_size"), 1);
   return state;
 }
 
@@ -100,6 +102,11 @@ void require_own_names(const SavedModel& bare) {
           pretrained_config_name);
 }
 
+void require_language_model(const SavedModel& saved) {
+  require(!saved.settings().has_images(), "{} holds a classifier of images, not a language model",
+          saved.path().string());
+}
+
 }  // namespace
 
 void RunState::size_the_model() {
@@ -127,8 +134,12 @@ void require_finite_weights(const Model& model, Index step) {
 
 SavedModel::SavedModel(const Path& path) : path_(path), is_pretrained_(is_pretrained_folder(path)) {
   if (is_pretrained_) {
-    state_ = pretrained_state(path);
-    tensors_ = pretrained_weights(path, state_->settings.model);
+    RunSettings& settings = state_.emplace().settings;
+    settings.model = pretrained_config(path);
+    settings.data.tokenizer = Tokenizer::gpt2;
+    tensors_ = pretrained_weights(path, settings.model);
+    if (holds_tokenizer(path))
+      unread_vocabulary_ = [path](Index size) { return pretrained_vocabulary(path, size); };
     return;
   }
   if (is_directory(path)) path_ /= checkpoint_name;
@@ -140,9 +151,11 @@ SavedModel::SavedModel(const Path& path) : path_(path), is_pretrained_(is_pretra
   } catch (const InputError& fault) {
     refuse("cannot use the checkpoint {}: {}", path_.string(), fault.what());
   }
+  if (state_->lacks_tokenizer())
+    unread_vocabulary_ = [file](Index size) { return stored_vocabulary(*file, size); };
 }
 
-const RunState& SavedModel::state() const {
+const RunState& SavedModel::state_so_far() const {
   if (state_) return *state_;
   require_own_names(*this);
   refuse(
@@ -151,9 +164,14 @@ const RunState& SavedModel::state() const {
       path_.string());
 }
 
+const RunState& SavedModel::state() const {
+  if (unread_vocabulary_) state_->vocabulary = unread_vocabulary_(settings().model.vocabulary);
+  unread_vocabulary_ = nullptr;
+  return state_so_far();
+}
+
 const Vocabulary& SavedModel::vocabulary() const {
-  require(!state().settings.has_images(), "{} holds a classifier of images, not a language model",
-          path_.string());
+  require_language_model(*this);
   require(!state().lacks_tokenizer(), "{} holds no tokenizer; copy the model's tokenizer.json into it",
           path_.string());
   return state().vocabulary;
@@ -200,9 +218,8 @@ Given SavedModel::inherited_settings() const {
 }
 
 Transformer SavedModel::model(Device device) const {
-  require(!state().settings.has_images(), "{} holds a classifier of images, not a language model",
-          path_.string());
-  const TransformerConfig& config = state().settings.model;
+  require_language_model(*this);
+  const TransformerConfig& config = settings().model;
   // The weights, their gradients, a packed copy, and RoPE's table.
   require_memory(
       sizeof(float) * (3 * config.parameter_count() + 1.0 * config.context * config.width / config.heads),
@@ -213,9 +230,8 @@ Transformer SavedModel::model(Device device) const {
 }
 
 Classifier SavedModel::classifier(Device device) const {
-  require(state().settings.has_images(), "{} holds a language model, not a classifier of images",
-          path_.string());
-  const ClassifierConfig& config = state().settings.classifier;
+  require(settings().has_images(), "{} holds a language model, not a classifier of images", path_.string());
+  const ClassifierConfig& config = settings().classifier;
   require_memory(sizeof(float) * 3 * config.parameter_count(), "the model of " + path_.string(), device);
   Classifier model(config, std::nullopt, device);
   load_into(model);
@@ -223,7 +239,7 @@ Classifier SavedModel::classifier(Device device) const {
 }
 
 std::unique_ptr<Model> SavedModel::any_model(Device device) const {
-  if (state().settings.has_images()) return std::make_unique<Classifier>(classifier(device));
+  if (settings().has_images()) return std::make_unique<Classifier>(classifier(device));
   return std::make_unique<Transformer>(model(device));
 }
 
@@ -258,7 +274,7 @@ void SavedModel::load_into(optim::Optimizer& optimizer) const {
     require(std::ranges::none_of(buffer.span(), [](float x) { return std::isnan(x); }), "{}: {} holds a NaN",
             path_.string(), name);
   }
-  optimizer.restore(buffers, state().step);
+  optimizer.restore(buffers, step());
   buffers.clear();
   release_idle_memory();
 }

@@ -40,8 +40,10 @@ class SavedModel {
   const SavedTensors& tensors() const { return tensors_; }
   bool is_bare() const { return !state_; }
   bool is_pretrained() const { return is_pretrained_; }
-  /// Refuses a bare file. A pretrained model has only its sizes, and a vocabulary if its folder has a
-  /// tokenizer.
+  /// These three refuse a bare file. A pretrained model has only its sizes, and a vocabulary if its folder has
+  /// a tokenizer. Byte pairs are read at the first call of `state` or `vocabulary`.
+  const RunSettings& settings() const { return state_so_far().settings; }
+  Index step() const { return state_so_far().step; }
   const RunState& state() const;
   /// Refuses a classifier, and a folder without a tokenizer.
   const Vocabulary& vocabulary() const;
@@ -60,10 +62,14 @@ class SavedModel {
   void load_into(optim::Optimizer& optimizer) const;
 
  private:
+  const RunState& state_so_far() const;
+
   Path path_;
   bool is_pretrained_;
   SavedTensors tensors_;
-  std::optional<RunState> state_;
+  mutable std::optional<RunState> state_;
+  /// Takes the model's count of ids.
+  mutable std::function<Vocabulary(Index)> unread_vocabulary_;
 };
 
 }  // namespace gyre::lab

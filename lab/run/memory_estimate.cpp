@@ -26,11 +26,12 @@ double bytes_for_weights(const RunSettings& settings, const Workload& work) {
   const TransformerConfig& model = settings.model;
   const double table = settings.has_images() ? 0 : 1.0 * model.vocabulary * model.width;
   const double tables = model.tie_head ? table : 2 * table, hidden = parameter_count(work.model) - tables;
-  // A weight has its value, its gradient and the optimizer's state. A hidden one has a copy to measure a step
-  // from, and one that is multiplied has a packed copy for each pass.
-  const double kept = f32 * hidden * (3 + state_per_weight(settings.optimizer, Role::hidden)) +
+  // A weight has its value, its gradient and the optimizer's state. One that is multiplied has a packed copy
+  // for each pass. In bf16 their memory serves again for the copy that a hidden one's step is measured from.
+  const double copies = settings.precision == DType::f32 ? 3 : 2;
+  const double kept = f32 * hidden * (copies + state_per_weight(settings.optimizer, Role::hidden)) +
                       f32 * tables * (2 + state_per_weight(settings.optimizer, Role::embedding)) +
-                      2.0 * size_of(settings.precision) * (hidden + table);
+                      2.0 * size_of(stored_as(settings.precision)) * (hidden + table);
   // A step's direction, and for a tied head each shard's gradient of it.
   const double shards = concurrent_shards(work.device, Sharding::of(work).count());
   return kept + f32 * table * (model.tie_head ? shards : 1);
@@ -71,10 +72,7 @@ double require_room(const RunSettings& settings, const Ranks& ranks) {
   const std::string what =
       fmt::format("training {:.3g} parameters on batches of {} {}", parameter_count(work.model), settings.batch,
                   settings.has_images() ? "images" : fmt::format("x {} tokens", work.positions));
-  require_memory(bytes, what, settings.device);
-  if (settings.device == Device::cpu)
-    require_node_memory(bytes * ranks.count_on_node(),
-                        fmt::format("{}, with {} ranks here,", what, ranks.count_on_node()));
+  require_memory(bytes, what, settings.device, ranks.count_on_node());
   return bytes;
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 void validate_model(RunSettings settings) {
   const std::string& source = settings.data.source;
-  require(!settings.has_images() || (source != "copy" && source != "tinyshakespeare"),
+  require(!settings.has_images() || !is_built_in(source) || source == "fashion-mnist",
           "model mlp classifies images, and {} is a text; give --data fashion-mnist, or CIFAR-10 or IDX files",
           source);
   settings.model.vocabulary = settings.classifier.features = settings.classifier.classes = 1;
@@ -42,6 +42,13 @@ void validate(const RunSettings& settings) {
           settings.batch, settings.accumulate);
 }
 
+/// Tether needs attention to bound, weights that it may alter, and no other bound beside it.
+const char* default_optimizer(const Given& given) {
+  const bool is_mlp = given.contains("model") && given.at("model") == "mlp";
+  const bool has_other_bound = given.contains("spectral-bound") || given.contains("qk-clip");
+  return is_mlp || given.contains("init") || has_other_bound ? "muon" : usual_optimizer;
+}
+
 /// So that a recorded configuration works from any folder.
 void make_absolute(std::string& path) {
   if (!path.empty()) path = absolute(Path(path)).string();
@@ -57,6 +64,7 @@ Given merged(Given under, const Given& over) {
 RunSettings parse_settings(Given given) {
   RunSettings settings;
   given.emplace("precision", "auto");
+  given.emplace("optimizer", default_optimizer(given));
   for (const Setting& setting : settings_table(settings)) {
     if (given.contains(setting.name)) setting.parse(given.at(setting.name));
   }

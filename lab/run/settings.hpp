@@ -77,6 +77,9 @@ std::vector<Setting> settings_table(RunSettings& settings);
 /// Values as they are typed, by the setting's name.
 using Given = std::map<std::string, std::string>;
 
+/// For a fresh transformer, unless another is given.
+inline constexpr const char* usual_optimizer = "tether";
+
 /// The settings that name files.
 inline constexpr std::array path_keys{"data", "val-data", "init", "tokenizer-dir"};
 

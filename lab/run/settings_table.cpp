@@ -80,15 +80,16 @@ Setting betas(optim::Settings& optimizer) {
           parse,   [&] { return fmt::format("{},{}", optimizer.beta1, optimizer.beta2); }};
 }
 
-Setting mona_alpha(std::optional<double>& alpha) {
-  return {"mona-alpha",
-          alpha ? Kind::number : Kind::text,
-          "X|auto",
-          "weight of MONA's term; auto is -1/(2(1 - beta))",
-          [&](std::string_view typed) {
-            alpha = typed == "auto" ? std::nullopt : std::optional(parse_number("mona-alpha", typed));
+/// A number, or a word for having none.
+Setting number_or(const char* word, const char* name, std::optional<double>& field, const char* help) {
+  return {name,
+          field ? Kind::number : Kind::text,
+          fmt::format("X|{}", word),
+          help,
+          [=, &field](std::string_view typed) {
+            field = typed == word ? std::nullopt : std::optional(parse_number(name, typed));
           },
-          [&] { return alpha ? fmt::format("{}", *alpha) : "auto"; }};
+          [=, &field] { return field ? fmt::format("{}", *field) : word; }};
 }
 
 /// A size that follows from other settings while its field is 0.
@@ -116,7 +117,7 @@ std::vector<Setting> data_settings(RunSettings& run) {
              is_decoded = !is_copy && !run.has_images() &&
                           (data.tokenizer == Tokenizer::chars || data.tokenizer == Tokenizer::gpt2);
   return {
-      text("data", data.source, "FILE|DIR|copy|tinyshakespeare|fashion-mnist",
+      text("data", data.source, "FILE|DIR|copy|tinyshakespeare|gcide|fashion-mnist",
            "the text, token files (*.bin) or images to learn"),
       text("val-data", data.validation_source, "FILE",
            "for validation, instead of the data's last tenth or its test images")
@@ -219,9 +220,10 @@ std::vector<Setting> optimizer_settings(RunSettings& run) {
   };
   return {
       // First, because it brings its own defaults for the rows below.
-      parsed_by(text("optimizer", optimizer.optimizer,
-                     fmt::format("{}", fmt::join(optim::optimizer_names(), "|")), "for the hidden matrices"),
-                [&](std::string_view typed) { optimizer = optim::defaults(typed); }),
+      parsed_by(
+          text("optimizer", optimizer.optimizer, fmt::format("{}", fmt::join(optim::optimizer_names(), "|")),
+               "for the hidden matrices; muon with --init, --model mlp or another bound"),
+          [&](std::string_view typed) { optimizer = optim::defaults(typed); }),
       number("lr", optimizer.lr, "its rate; each optimizer has its own defaults"),
       with(Knob::adam_lr,
            number("adam-lr", optimizer.adam_lr, "rate of the other parameters, which go to Adam")),
@@ -233,8 +235,8 @@ std::vector<Setting> optimizer_settings(RunSettings& run) {
                      "times the rate; that and the schedule; the rate squared")),
       betas(optimizer),
       number("clip", run.clip, "largest norm of all gradients together; 0 for no limit"),
-      with(Knob::momentum,
-           number("momentum", optimizer.momentum, "share of the old average that a step keeps")),
+      with(Knob::momentum, number_or("two-speed", "momentum", optimizer.momentum,
+                                     "share of the old average that a step keeps; or ANVIL's blend of two")),
       with(Knob::nesterov, truth("nesterov", optimizer.nesterov, "look ahead along the momentum")),
       with(Knob::newton_schulz, ns_schedule(optimizer)),
       with(Knob::newton_schulz,
@@ -251,8 +253,9 @@ std::vector<Setting> optimizer_settings(RunSettings& run) {
                              .only_with(!optimizer.per_head, "--no-per-head")
                              .only_with(run.model.attention == AttentionKind::plain, "--attention mha"))),
       with(Knob::mona, number("mona-beta", optimizer.mona_beta, "turns on MONA's term; 0.98 for mona")),
-      with(Knob::mona,
-           mona_alpha(optimizer.mona_alpha).only_with(optimizer.mona_beta > 0, "a --mona-beta above 0")),
+      with(Knob::mona, number_or("auto", "mona-alpha", optimizer.mona_alpha,
+                                 "weight of MONA's term; auto is -1/(2(1 - beta))")
+                           .only_with(optimizer.mona_beta > 0, "a --mona-beta above 0")),
       with(Knob::neurons, choice("neurons", optimizer.neurons, "none|rows|columns|long-side",
                                  "turns on NorMuon's rescaling of them")),
       with(Knob::neurons, number("neuron-beta", optimizer.neuron_beta, "for the neurons' average of squares")
@@ -291,8 +294,9 @@ std::vector<Setting> run_settings(RunSettings& run) {
       text("out", run.out, "DIR", "the run's folder, instead of a new one under runs/").unrecorded(),
       truth("resume", run.resume, "continue the run in --out").unrecorded(),
       choice("device", run.device, "cpu|cuda", "where to compute"),
-      parsed_by(choice("precision", run.precision, "f32|bf16", "of the products"),
-                [&](std::string_view typed) { run.precision = parse_precision(typed, run.device); }),
+      {"precision", Kind::text, "f32|bf16|int8", "of the products",
+       [&](std::string_view typed) { run.precision = parse_precision(typed, run.device); },
+       [&] { return std::string(name_of(run.precision)); }},
       integer("threads", run.threads, 1, max_thread_count, "results do not depend on it").unrecorded(),
       truth("json", run.json, "print the result as JSON").unrecorded(),
   };

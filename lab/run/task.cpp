@@ -23,10 +23,8 @@ void adopt_fingerprint(RunState& state, const std::string& fingerprint) {
 
 class TextTask final : public Task {
  public:
-  TextTask(const RunSettings& settings, const Ranks& ranks, Dataset data)
-      : Task(settings, ranks),
-        data_(std::move(data)),
-        model_(settings.model, settings.seed, verified_device(settings)) {
+  TextTask(const RunSettings& settings, Seed seed, const Ranks& ranks, Dataset data)
+      : Task(settings, ranks), data_(std::move(data)), model_(settings.model, seed, verified_device(settings)) {
     // A GPU's kernels refuse some sizes, and must do so before the run has written anything.
     if (model_.device() == Device::cuda) model_.logits(Tensor::of_ids({1, 1}, {0}));
   }
@@ -51,11 +49,12 @@ class TextTask final : public Task {
 
 class ImageTask final : public Task {
  public:
-  ImageTask(const RunSettings& settings, const Ranks& ranks, ImageSet data, const ImageFormat& format)
+  ImageTask(const RunSettings& settings, Seed seed, const Ranks& ranks, ImageSet data,
+            const ImageFormat& format)
       : Task(settings, ranks),
         data_(std::move(data)),
         format_(format),
-        model_(settings.classifier, settings.seed, verified_device(settings)) {}
+        model_(settings.classifier, seed, verified_device(settings)) {}
 
   const Model& model() const override { return model_; }
   Batch batch(std::uint64_t seed, Index step, Index size) const override {
@@ -103,11 +102,11 @@ Dataset read_text(RunState& state, Encoding encoding) {
   return {corpus, state.vocabulary, settings.data, settings.model.context};
 }
 
-std::unique_ptr<Task> text_task(RunState& state, Encoding encoding, const Ranks& ranks) {
-  return std::make_unique<TextTask>(state.settings, ranks, read_text(state, encoding));
+std::unique_ptr<Task> text_task(RunState& state, Encoding encoding, Seed seed, const Ranks& ranks) {
+  return std::make_unique<TextTask>(state.settings, seed, ranks, read_text(state, encoding));
 }
 
-std::unique_ptr<Task> image_task(RunState& state, Encoding encoding, const Ranks& ranks) {
+std::unique_ptr<Task> image_task(RunState& state, Encoding encoding, Seed seed, const Ranks& ranks) {
   const DataSettings& data = state.settings.data;
   ImageSet images(data);
   adopt_fingerprint(state, images.fingerprint());
@@ -116,7 +115,7 @@ std::unique_ptr<Task> image_task(RunState& state, Encoding encoding, const Ranks
   state.images.require_fit(images.validation(),
                            data.validation_source.empty() ? data.source : data.validation_source);
   state.size_the_model();
-  return std::make_unique<ImageTask>(state.settings, ranks, std::move(images), state.images);
+  return std::make_unique<ImageTask>(state.settings, seed, ranks, std::move(images), state.images);
 }
 
 }  // namespace
@@ -124,8 +123,8 @@ std::unique_ptr<Task> image_task(RunState& state, Encoding encoding, const Ranks
 Task::Task(const RunSettings& settings, const Ranks& ranks)
     : ranks_(ranks), memory_estimate_(require_room(settings, ranks)) {}
 
-std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, const Ranks& ranks) {
-  return (state.settings.has_images() ? image_task : text_task)(state, encoding, ranks);
+std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, Seed seed, const Ranks& ranks) {
+  return (state.settings.has_images() ? image_task : text_task)(state, encoding, seed, ranks);
 }
 
 std::string data_fingerprint(const RunSettings& settings) {

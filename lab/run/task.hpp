@@ -34,9 +34,9 @@ class Task {
 /// Whether the vocabulary, or the images' format, is the state's own or is to be fitted to the data.
 enum class Encoding : std::uint8_t { keep, fit };
 
-/// Reads the data, completes the state from it, and makes a model with random weights. Refuses data that does
+/// Reads the data, completes the state from it, and makes a model from the seed. Refuses data that does
 /// not match the state's fingerprint, if it has one, and a run that would not fit in memory.
-std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, const Ranks& ranks);
+std::unique_ptr<Task> make_task(RunState& state, Encoding encoding, Seed seed, const Ranks& ranks);
 
 /// The fingerprint that a run of these settings would have. Downloads a missing corpus, and refuses data that
 /// such a run would.

@@ -64,7 +64,8 @@ struct OpenRun {
 };
 
 /// Takes the remaining steps, and returns the seconds that they took.
-double take_steps(OpenRun& run, const Ranks& ranks) {
+double take_steps(OpenRun& run, const TrainOptions& options) {
+  const Ranks& ranks = options.ranks;
   Trainer& trainer = *run.trainer;
   const RunState& state = trainer.state();
   const RunSettings& settings = state.settings;
@@ -76,18 +77,20 @@ double take_steps(OpenRun& run, const Ranks& ranks) {
     ranks.on_first([&] {
       append_metrics(run.folder / metrics_name, metrics);
       progress.note(summary_line(metrics));
-      require_logits_within_bounds(metrics, settings.precision);
+      require_logits_within_bounds(metrics, stored_as(settings.precision));
     });
     trainer.save(run.folder / checkpoint_name);
   };
 
   if (run.history.empty()) evaluate_and_save();
   while (state.step < settings.schedule.steps) {
-    if (ranks.sum(DeferredStop::is_requested() ? 1 : 0) > 0) {
+    const bool stops = ranks.sum(DeferredStop::is_requested() ? 1 : 0) > 0;
+    options.watch(state.step);
+    if (stops) {
       trainer.save(run.folder / checkpoint_name);
       ranks.on_first([&] {
         throw Error(fmt::format("stopped after step {}; continue with: gyre train --out {} --resume",
-                                state.step, run.folder.string()));
+                                state.step, shell_word(run.folder.string())));
       });
     }
     const double loss = trainer.step(std::min({trainer.steps_at_once(), settings.schedule.steps - state.step,
@@ -143,8 +146,8 @@ void read_saved_run(OpenRun& run, const Given& given, const Ranks& ranks) {
   }
 
   const SavedModel checkpoint(folder);
-  const Index step = checkpoint.state().step;
-  const Given saved = recorded_values(checkpoint.state().settings);
+  const Index step = checkpoint.step();
+  const Given saved = recorded_values(checkpoint.settings());
   require_own_checkpoint(saved, folder);
   const RunSettings settings = resolve_to_resume(saved, given);
   set_thread_count(settings.threads);
@@ -226,7 +229,7 @@ RunResult train(const Given& given, const TrainOptions& options) {
 
   double seconds = 0;
   try {
-    seconds = take_steps(run, ranks);
+    seconds = take_steps(run, options);
   } catch (const Error&) {
     try_to_report(run, options);
     throw;

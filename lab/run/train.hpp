@@ -19,6 +19,8 @@ struct TrainOptions {
   const Ranks& ranks = Ranks::alone();
   /// Gets the run's folder, while that is still locked, when the run ends, stops or diverges.
   std::function<void(const Path&)> report;
+  /// Gets the count of steps taken, before each further one and before a stop.
+  std::function<void(Index)> watch = [](Index) {};
 };
 
 /// Takes a run to its last step, in its folder: from the start, or with `resume` from wherever it stopped. Bad

@@ -29,11 +29,11 @@ void require_same_meaning(const RunSettings& settings, const RunState& saved) {
 
 }  // namespace
 
-Trainer::Trainer(RunState state, Encoding encoding, const Ranks& ranks)
+Trainer::Trainer(RunState state, Encoding encoding, Seed seed, const Ranks& ranks)
     : state_(std::move(state)),
-      task_(make_task(state_, encoding, ranks)),
+      task_(make_task(state_, encoding, seed, ranks)),
       optimizer_(model().parameters().all(), optim::routes(state_.settings.optimizer),
-                 {.precision = state_.settings.precision,
+                 {.precision = stored_as(state_.settings.precision),
                   .clip = static_cast<float>(state_.settings.clip),
                   .peers = ranks.count() > 1 ? &ranks : nullptr}) {}
 
@@ -45,7 +45,8 @@ Trainer Trainer::start(const RunSettings& settings, const SavedModel* init, cons
     state.vocabulary = init->state().vocabulary;
     state.images = init->state().images;
   }
-  Trainer trainer(state, inherits && !init->state().lacks_tokenizer() ? Encoding::keep : Encoding::fit, ranks);
+  Trainer trainer(state, inherits && !init->state().lacks_tokenizer() ? Encoding::keep : Encoding::fit,
+                  init == nullptr ? Seed(settings.seed) : std::nullopt, ranks);
   if (init != nullptr) init->load_into(trainer.model());
   const double change = trainer.optimizer_.project();
   require(init == nullptr || settings.project || change <= rounding_change,
@@ -57,7 +58,7 @@ Trainer Trainer::start(const RunSettings& settings, const SavedModel* init, cons
 Trainer Trainer::resume(const RunSettings& settings, const SavedModel& checkpoint, const Ranks& ranks) {
   RunState state = checkpoint.state();
   state.settings = settings;
-  Trainer trainer(state, Encoding::keep, ranks);
+  Trainer trainer(state, Encoding::keep, std::nullopt, ranks);
   checkpoint.load_into(trainer.model());
   checkpoint.load_into(trainer.optimizer_);
   return trainer;
@@ -67,22 +68,21 @@ double Trainer::step(Index count) {
   require(count >= 1, "the steps to take must be at least 1, got {}", count);
   const RunSettings& settings = state_.settings;
   const Index last = state_.step + count;
-  if (last % settings.eval_every != 0 && last != settings.schedule.steps) return take_steps(count);
-  if (count > 1) take_steps(count - 1);
-  const optim::WeightsBefore before(model().parameters().all());
-  const double loss = take_steps(1);
-  update_ = before.summarize_change(optimizer_.recipe_of(Role::hidden).rate * settings.schedule.factor(last));
-  return loss;
-}
-
-double Trainer::take_steps(Index count) {
+  const bool ends_at_evaluation = last % settings.eval_every == 0 || last == settings.schedule.steps;
+  std::optional<optim::WeightsBefore> before;
   const auto step_of = [&](Index i) {
-    const Index step = state_.step + 1 + i;
-    return Step{batch(step), step_options(step), state_.settings.schedule.factor(step)};
+    const Index number = state_.step + 1 + i;
+    Step step{batch(number), step_options(number), settings.schedule.factor(number)};
+    if (number == last && ends_at_evaluation)
+      step.before_update = [&] { before.emplace(model().parameters().all()); };
+    return step;
   };
   const std::vector<double> losses = train_steps(model(), optimizer_, count, step_of, ranks());
-  state_.step += count;
+  state_.step = last;
   for (const double loss : losses) state_.loss_sum += loss;
+  if (before)
+    update_ =
+        before->summarize_change(optimizer_.recipe_of(Role::hidden).rate * settings.schedule.factor(last));
   return losses.back();
 }
 
@@ -108,7 +108,7 @@ Metrics Trainer::evaluate() {
   const double train_nll =
       step == 0 ? ranks().sum(first_loss)
                 : std::exchange(state_.loss_sum, 0) / ((step - 1) % state_.settings.eval_every + 1);
-  Metrics metrics = task_->diagnose(state_.settings.precision);
+  Metrics metrics = task_->diagnose(stored_as(state_.settings.precision));
   metrics.values.insert(metrics.values.begin(), {{"step", step}, {"train_nll", train_nll}});
   if (step > 0) {
     metrics.values.insert(metrics.values.end(), {{"grad_norm", optimizer_.gradient_norm()},

@@ -30,13 +30,12 @@ class Trainer {
   void save(const Path& path);
 
  private:
-  Trainer(RunState state, Encoding encoding, const Ranks& ranks);
+  Trainer(RunState state, Encoding encoding, Seed seed, const Ranks& ranks);
 
   const Ranks& ranks() const { return task_->ranks(); }
   const Model& model() const { return task_->model(); }
   Batch batch(Index step) const { return task_->batch(state_.settings.seed, step, state_.settings.batch); }
   StepOptions step_options(Index step) const;
-  double take_steps(Index count);
 
   RunState state_;
   std::unique_ptr<Task> task_;

@@ -62,9 +62,10 @@ Grid read_grid(Section& arm, const char* key) {
 
 std::vector<Index> read_seeds(Section& section) {
   std::vector<Index> seeds;
+  std::set<Index> seen;
   for (const toml::node* node : section.list("seeds")) {
     const Index seed = node->value_exact<Index>().value_or(-1);
-    section.require(seed >= 0 && std::ranges::count(seeds, seed) == 0, "seeds",
+    section.require(seed >= 0 && seen.insert(seed).second, "seeds",
                     "seeds must be whole numbers from 0 on, each given once");
     seeds.push_back(seed);
   }

@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
-#include "lab/support/values.hpp"
-
 namespace gyre::lab {
 namespace {
 
 using Values = std::vector<double>;
-
-double setting_of(const StudyRun& run, const std::string& name) {
-  return parse_number(name, run.settings.at(name));
-}
 
 /// What cannot be told must not hide behind what can, so NaN counts as the largest.
 bool is_below(double a, double b) { return a < b || (std::isnan(b) && !std::isnan(a)); }
@@ -90,7 +84,7 @@ Points learning_curve(const Record& record, const Measure& measure, std::size_t 
     const StudyRun& run = *record.scores(*point)[seed];
     if (!run.divergence.empty()) continue;
     if (points.size() > 1) {
-      curve.emplace_back(setting_of(run, measure.along), run.read(measure.quantity));
+      curve.emplace_back(run.setting(measure.along), run.read(measure.quantity));
       continue;
     }
     for (const Metrics& evaluation : run.history)
@@ -109,7 +103,7 @@ Estimate steps(const Record& record, const Measure& measure) {
     if (!measure.against.empty()) {
       const StudyRun& rival = *best_rival(record, measure, 0)[seed];
       level = rival.read(measure.quantity);
-      unit = setting_of(rival, "steps");
+      unit = rival.setting("steps");
     }
     const Points curve = downhill(learning_curve(record, measure, seed), measure.quantity);
     values.push_back(std::isfinite(level) ? first_down_to(curve, measure.quantity.sign() * level) / unit : NAN);
@@ -152,7 +146,7 @@ std::map<double, Points> grid_curves(const Record& record, const std::string& ar
   std::map<std::pair<double, double>, double> best;
   for (const Point* point : record.study().find({arm})) {
     for (const auto& runs : record.trials(*point)) {
-      const std::pair place(across.empty() ? 0 : setting_of(*runs[0], across), setting_of(*runs[0], along));
+      const std::pair place(across.empty() ? 0 : runs[0]->setting(across), runs[0]->setting(along));
       const double value = quantity.sign() * mean_badness(runs, quantity);
       if (!best.contains(place) || quantity.sign() * (value - best[place]) < 0) best[place] = value;
     }

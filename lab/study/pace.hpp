@@ -9,22 +9,30 @@ namespace gyre::lab {
 /// a small one is slower for each FLOP, so the one nearest in size is taken as the guide.
 class Pace {
  public:
-  /// The latest timing of a size counts.
-  void record(double flops, double seconds) { seconds_[flops] = seconds; }
+  /// Adds some steps of that size to its mean.
+  void record(double flops, double steps, double seconds) {
+    if (steps == 0 && !timings_.contains(flops)) return;
+    timings_[flops].steps += steps;
+    timings_[flops].seconds += seconds;
+  }
 
   /// NaN while nothing has been timed.
   double seconds_for(double flops) const {
-    if (seconds_.empty()) return NAN;
-    auto guide = seconds_.lower_bound(flops);
-    if (guide != seconds_.begin()) {
+    if (timings_.empty()) return NAN;
+    auto guide = timings_.lower_bound(flops);
+    if (guide != timings_.begin()) {
       const auto smaller = std::prev(guide);
-      if (guide == seconds_.end() || flops / smaller->first < guide->first / flops) guide = smaller;
+      if (guide == timings_.end() || flops / smaller->first < guide->first / flops) guide = smaller;
     }
-    return guide->second * flops / guide->first;
+    return guide->second.seconds / guide->second.steps * flops / guide->first;
   }
 
  private:
-  std::map<double, double> seconds_;
+  struct Timing {
+    double steps = 0, seconds = 0;
+  };
+
+  std::map<double, Timing> timings_;
 };
 
 }  // namespace gyre::lab

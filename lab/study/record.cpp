@@ -17,7 +17,7 @@ StudyRun read_run(const Path& file, const std::string& hash) try {
   const std::string text = read_file(file);
   const auto header = nlohmann::json::parse(text.substr(0, text.find('\n')));
   require(header.at("study") == hash, "{} belongs to another registration", file.string());
-  return {header.at("settings"), read_metrics(file, 1), header.value("diverged", ""), header.at("isa"),
+  return {header.at("settings"), parse_metrics(text, file, 1), header.value("diverged", ""), header.at("isa"),
           header.at("seconds")};
 } catch (const nlohmann::json::exception& fault) {
   refuse("{} is no run's file: {}", file.string(), fault.what());
@@ -44,11 +44,19 @@ void require_every_evaluation(const StudyRun& run, const Path& file) {
 
 }  // namespace
 
+double StudyRun::setting(const std::string& name) const {
+  if (settings.contains(name)) return parse_number(name, settings.at(name));
+  RunSettings unused;
+  const std::vector<Setting> table = settings_table(unused);
+  const auto row = std::ranges::find(table, name, &Setting::name);
+  return parse_number(name, row == table.end() ? "" : row->implied);
+}
+
 double StudyRun::at(const Metrics& evaluation, const Quantity& quantity) const {
   const std::vector<std::string_view> words = split(quantity.text, ' ');
   if (words.size() == 1) return evaluation[words[0]];
   const std::string other(words[2]);
-  const double factor = is_metric(other) ? evaluation[other] : parse_number(other, settings.at(other));
+  const double factor = is_metric(other) ? evaluation[other] : setting(other);
   return words[1] == "*" ? evaluation[words[0]] * factor : evaluation[words[0]] / factor;
 }
 
@@ -95,9 +103,7 @@ void Record::save(RunId id, const StudyRun& run) const {
   for (const auto& [name, value] : run.settings) settings.add(name, value);
   header.add("study", registration_.hash).add("isa", run.isa).add("seconds", std::round(10 * run.seconds) / 10);
   if (!run.divergence.empty()) header.add("diverged", run.divergence);
-  std::string text = header.add("settings", settings).text() + "\n";
-  for (const Metrics& evaluation : run.history) text += evaluation.json().text() + "\n";
-  write_file(file_of(id), text);
+  write_file(file_of(id), header.add("settings", settings).text() + "\n" + format_metrics(run.history));
 }
 
 const Variant* Record::selected(const Point& point) const {

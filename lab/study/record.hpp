@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "lab/run/metrics.hpp"
 #include "lab/study/registration.hpp"
 
@@ -15,8 +13,11 @@ struct StudyRun {
   std::string divergence;
   /// The instruction set, or the GPU's.
   std::string isa;
+  /// Over all the times that it was started.
   double seconds = 0;
 
+  /// One that is a number, even where a run leaves it out of its record.
+  double setting(const std::string& name) const;
   /// NaN if that evaluation lacks it.
   double at(const Metrics& evaluation, const Quantity& quantity) const;
   /// NaN if it has no such metric. After a divergence, a loss or an accuracy is infinitely bad, and all else

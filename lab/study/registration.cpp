@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "lab/data/download.hpp"
 #include "lab/run/folder.hpp"
 #include "lab/run/task.hpp"
+#include "lab/support/sha256.hpp"
 #include "lab/support/toml.hpp"
 
 namespace gyre::lab {

@@ -1,17 +1,15 @@
 #include "lab/study/runner.hpp"
 
 #include <algorithm>
-#include <set>
+#include <deque>
+#include <utility>
 
 #include "core/error.hpp"
-#include "kernels/backend.hpp"
-#include "lab/report/report.hpp"
 #include "lab/run/folder.hpp"
-#include "lab/run/train.hpp"
 #include "lab/run/trainer.hpp"
+#include "lab/study/job.hpp"
 #include "lab/study/pace.hpp"
 #include "lab/support/deferred_stop.hpp"
-#include "lab/support/machine.hpp"
 #include "lab/support/terminal.hpp"
 #include "lab/support/workers.hpp"
 
@@ -22,41 +20,47 @@ namespace {
 /// result, so shards that never hear of each other deal it in the same way.
 class Runner {
  public:
-  Runner(const Record& record, const RunnerOptions& options)
-      : record_(record), options_(options), jobs_(record.runs(all_candidates)) {
-    std::ranges::sort(jobs_, {}, [&](RunId id) {
-      return std::pair(id.seed != record.study().selection_seed, record.name_of(id));
-    });
-    for (std::size_t job = 0; job < jobs_.size(); ++job) job_of_[record.name_of(jobs_[job])] = job;
+  Runner(const Record& record, const RunnerOptions& options) : record_(record), options_(options) {
+    std::map<std::pair<bool, std::string>, RunId> in_order;
+    for (const RunId id : record.runs(all_candidates))
+      in_order[{id.seed != record.study().selection_seed, record.name_of(id)}] = id;
+    for (const auto& [key, id] : in_order) {
+      job_of_[key.second] = jobs_.size();
+      jobs_.push_back(id);
+    }
   }
 
   Index run() {
-    const Index left = std::ssize(missing(record_.planned_runs()));
-    if (ready().empty()) return 0;
+    if (!has_next()) return 0;
     std::optional<RunFolder> lock;
     if (options_.shards == 1) lock.emplace(record_.folder());
     require_registered_data(record_.study(), record_.registration());
     create_folder(record_.folder() / runs_name);
+    const Index left = std::ssize(missing(record_.planned_runs()));
     const int count = static_cast<int>(std::clamp<Index>(left, 1, options_.jobs));
-    const int threads = std::max(options_.threads / count, 1);
+    const JobOptions each{options_.device, std::max(options_.threads / count, 1), options_.keeps_folders};
     tell(fmt::format("{}: {} runs to go, {} at a time", record_.study().name(), left, count));
 
-    Workers workers(count, [&](std::size_t job) { make(job, threads); });
+    Workers workers(count, [&](std::size_t job, auto report) { make_run(record_, jobs_[job], each, report); });
     const DeferredStop deferred;
-    Progress progress(0, planned_steps(), 1, "steps");
-    for (std::vector<std::size_t> queue = ready(); !queue.empty() || !running_.empty();) {
-      for (; !queue.empty() && workers.has_idle(); queue.erase(queue.begin())) {
-        workers.start(queue.front());
-        running_.insert(queue.front());
-      }
-      const std::vector<Workers::Ended> all_ended = workers.wait(1000);
+    Index steps = 0;
+    for (const auto& size : unstarted_steps_) steps += size.second;
+    Progress progress(0, steps, 1, "steps");
+    while (!running_.empty() || has_next()) {
+      while (workers.has_idle() && has_next()) workers.start(take_next(progress.seconds()));
+      const std::vector<Workers::News> all_news = workers.wait(1000);
       if (DeferredStop::is_requested()) throw Error("stopped; the same command continues");
-      for (const Workers::Ended& ended : all_ended) {
-        progress.note(close(ended));
-        queue = ready();
-        if (const double seconds = seconds_left(count); !std::isnan(seconds)) progress.expect(seconds);
+      for (const Workers::News& news : all_news) {
+        if (news.progress) {
+          advance(news.job, *news.progress, progress.seconds());
+        } else {
+          progress.note(close(news, progress.seconds()));
+        }
       }
-      progress.advance(steps_so_far(), fmt::format("{} of {} runs", made_, std::max(left, made_)));
+      if (const double seconds = seconds_left(count); !std::isnan(seconds)) {
+        progress.expect(seconds);
+        progress.advance(steps_done_, fmt::format("{} of {} runs", made_, std::max(left, made_)));
+      }
     }
     std::error_code not_empty;
     if (lock) remove(record_.folder() / work_name, not_empty);
@@ -64,6 +68,14 @@ class Runner {
   }
 
  private:
+  /// What a job has last reported, and when.
+  struct Running {
+    double time;
+    Index step = 0;
+    /// The seconds that it took to its first report, which would distort the pace of a few steps.
+    std::optional<double> setup;
+  };
+
   static std::vector<const Variant*> all_candidates(const Point& point) {
     std::vector<const Variant*> all;
     all.reserve(point.candidates.size());
@@ -71,8 +83,17 @@ class Runner {
     return all;
   }
 
-  Path folder_of(std::size_t job) const { return record_.folder() / work_name / record_.name_of(jobs_[job]); }
-  Index steps_of(std::size_t job) const { return std::stoll(record_.settings_of(jobs_[job]).at("steps")); }
+  Index steps_of(std::size_t job) const {
+    return std::stoll(record_.registration().variants.at(jobs_[job].variant->name).at("steps"));
+  }
+
+  double flops_of(std::size_t job) {
+    const auto [entry, is_new] = flops_.try_emplace(jobs_[job].variant);
+    if (is_new)
+      entry->second =
+          flops_per_step(parse_settings(settings_to_train(record_.study(), record_.settings_of(jobs_[job]))));
+    return entry->second;
+  }
 
   /// Those of the runs that are this shard's, and have neither ended nor started.
   std::vector<std::size_t> missing(const std::vector<RunId>& runs) const {
@@ -85,85 +106,65 @@ class Runner {
     return jobs;
   }
 
-  std::vector<std::size_t> ready() const {
-    return missing(record_.runs([&](const Point& point) {
+  /// Queues the runs whose selection is known.
+  void plan() {
+    std::vector<std::size_t> ready = missing(record_.runs([&](const Point& point) {
       std::vector<const Variant*> chosen{record_.selected(point)};
       std::erase(chosen, nullptr);
       return chosen;
     }));
+    // The largest go first: they decide the time left, and small ones fill the cores evenly at the end.
+    std::ranges::stable_sort(ready, std::greater(), [&](std::size_t job) { return flops_of(job); });
+    queue_.assign(ready.begin(), ready.end());
+    unstarted_steps_.clear();
+    for (const std::size_t job : missing(record_.planned_runs()))
+      unstarted_steps_[flops_of(job)] += steps_of(job);
   }
 
-  Index planned_steps() const {
-    Index steps = 0;
-    for (const std::size_t job : missing(record_.planned_runs())) steps += steps_of(job);
-    return steps;
+  /// A plan goes through the whole study, so a new one waits until the queue is empty and a run has ended.
+  bool has_next() {
+    if (queue_.empty() && std::exchange(made_at_last_plan_, made_) != made_) plan();
+    return !queue_.empty();
   }
 
-  std::vector<Metrics> history_of(std::size_t job) const try {
-    return read_metrics(folder_of(job) / metrics_name);
-  } catch (const InputError&) {
-    return {};  // The folder is not there yet, or no longer.
+  std::size_t take_next(double now) {
+    const std::size_t job = queue_.front();
+    queue_.pop_front();
+    unstarted_steps_[flops_of(job)] -= steps_of(job);
+    running_[job] = {now};
+    return job;
   }
 
-  /// As of a running job's last evaluation.
-  Index steps_taken(std::size_t job) const {
-    const std::vector<Metrics> history = history_of(job);
-    return history.empty() ? 0 : std::llround(history.back()["step"]);
-  }
-
-  Index steps_so_far() const {
-    Index steps = steps_ended_;
-    for (const std::size_t job : running_) steps += steps_taken(job);
-    return steps;
-  }
-
-  double flops_of(std::size_t job) {
-    const auto [entry, is_new] = flops_.try_emplace(jobs_[job].variant);
-    if (is_new)
-      entry->second =
-          flops_per_step(parse_settings(settings_to_train(record_.study(), record_.settings_of(jobs_[job]))));
-    return entry->second;
+  void advance(std::size_t job, Index step, double now) {
+    Running& last = running_.at(job);
+    if (last.setup) pace_.record(flops_of(job), step - last.step, now - last.time);
+    steps_done_ += step - last.step;
+    last = {now, step, last.setup.value_or(now - last.time)};
   }
 
   double seconds_left(int workers) {
-    double seconds = 0;
-    for (const std::size_t job : missing(record_.planned_runs()))
-      seconds += steps_of(job) * pace_.seconds_for(flops_of(job));
-    for (const std::size_t job : running_)
-      seconds += (steps_of(job) - steps_taken(job)) * pace_.seconds_for(flops_of(job));
-    return seconds / workers;
-  }
-
-  /// In a worker.
-  void make(std::size_t job, int threads) const {
-    const auto start = std::chrono::steady_clock::now();
-    StudyRun run{record_.settings_of(jobs_[job])};
-    try {
-      train(merged(settings_to_train(record_.study(), run.settings), {{"out", folder_of(job)},
-                                                                      {"resume", "true"},
-                                                                      {"device", options_.device},
-                                                                      {"threads", std::to_string(threads)}}),
-            {.report = options_.keeps_folders ? write_run_report : nullptr});
-    } catch (const Diverged& fault) {
-      run.divergence = fault.what();
+    double all = 0, longest = 0;
+    for (const auto& [flops, steps] : unstarted_steps_) all += steps * pace_.seconds_for(flops);
+    for (const auto& [job, last] : running_) {
+      const double rest = (steps_of(job) - last.step) * pace_.seconds_for(flops_of(job));
+      all += rest;
+      longest = std::max(longest, rest);
     }
-    run.history = history_of(job);
-    run.isa = kernels::on(parse_device(options_.device)).name;
-    run.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    record_.save(jobs_[job], run);
-    if (!options_.keeps_folders) remove_all(folder_of(job));
+    return std::max(all / workers, longest);
   }
 
   /// Returns a line about the run.
-  std::string close(const Workers::Ended& ended) {
+  std::string close(const Workers::News& ended, double now) {
     const std::string name = record_.name_of(jobs_[ended.job]);
     require(!ended.is_refusal, "{}: {}", name, ended.fault);
     if (!ended.fault.empty()) throw Error(fmt::format("{}: {}", name, ended.fault));
     const StudyRun& run = *record_.find(jobs_[ended.job]);
-    running_.erase(ended.job);
-    steps_ended_ += steps_of(ended.job);
+    const Running last = running_.extract(ended.job).mapped();
+    const Index rest = steps_of(ended.job) - last.step;
+    if (last.setup && run.divergence.empty())
+      pace_.record(flops_of(ended.job), rest, now - last.time + *last.setup);
+    steps_done_ += rest;
     ++made_;
-    if (run.divergence.empty()) pace_.record(flops_of(ended.job), run.seconds / steps_of(ended.job));
     return fmt::format("{}  {}  {}", name,
                        run.divergence.empty() ? fmt::format("val {:.4f}", run.read({})) : "diverged",
                        format_duration(run.seconds));
@@ -173,10 +174,14 @@ class Runner {
   const RunnerOptions& options_;
   std::vector<RunId> jobs_;
   std::map<std::string, std::size_t> job_of_;
-  std::set<std::size_t> running_;
   std::map<const Variant*, double> flops_;
+
+  std::deque<std::size_t> queue_;
+  std::map<std::size_t, Running> running_;
+  /// By a step's FLOPs.
+  std::map<double, Index> unstarted_steps_;
   Pace pace_;
-  Index made_ = 0, steps_ended_ = 0;
+  Index made_ = 0, made_at_last_plan_ = -1, steps_done_ = 0;
 };
 
 }  // namespace

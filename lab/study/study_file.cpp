@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "lab/data/download.hpp"
 #include "lab/run/metrics.hpp"
 #include "lab/study/arms_file.hpp"
+#include "lab/support/sha256.hpp"
 #include "lab/support/values.hpp"
 
 // A registered study cannot be mended once it has runs, so whatever would stop its verdict is refused here.
@@ -34,7 +34,7 @@ std::vector<std::string> read_names(Section& section, const char* key, const Stu
 }
 
 /// Whether a test holds for the file's settings of each variant of the points.
-bool all_variants(const std::vector<const Point*>& points, const std::function<bool(Given)>& test) {
+bool all_variants(const std::vector<const Point*>& points, const std::function<bool(const Given&)>& test) {
   return std::ranges::all_of(points, [&](const Point* point) {
     return std::ranges::all_of(point->candidates, test, &Variant::settings);
   });
@@ -44,15 +44,6 @@ bool all_set(const std::vector<const Point*>& points, const std::string& setting
   return all_variants(points, [&](Given settings) {
     char* end = nullptr;
     return std::strtod(settings[setting].c_str(), &end) > 0 && *end == '\0';
-  });
-}
-
-bool all_measure(const std::vector<const Point*>& points, std::string_view metric) {
-  return all_variants(points, [&](Given settings) {
-    if (metric == "probe_accuracy") return settings["data"] == "copy";
-    if (metric.starts_with("expert_")) return settings.contains("experts");
-    const bool needs_text = metric.starts_with("attn_") || metric == "output_logit_bound";
-    return settings.contains("init") || (settings["model"] == "mlp" ? !needs_text : metric != "val_accuracy");
   });
 }
 
@@ -71,7 +62,8 @@ Quantity read_quantity(Section& section, const std::vector<const Point*>& points
   section.require(words.size() == 1 || (words.size() == 3 && (words[1] == "*" || words[1] == "/")), "metric",
                   "metric must be a name, or two with ' * ' or ' / ' between them");
   section.require(is_metric(words[0]), "metric", "unknown metric '{}'", words[0]);
-  section.require(all_measure(points, words[0]), "metric", "not all of these runs have {}", words[0]);
+  const auto has_it = [&](const Given& settings) { return can_have_metric(settings, words[0]); };
+  section.require(all_variants(points, has_it), "metric", "not all of these runs have {}", words[0]);
   section.require(is_metric(words.back()) || all_set(points, std::string(words.back())), "metric",
                   "'{}' is no metric, and no setting of these arms", words.back());
   return quantity;

@@ -7,7 +7,7 @@
 
 namespace gyre::lab {
 
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;
 
 std::string json_string(std::string_view text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -29,12 +29,16 @@ JsonObject& JsonObject::add_member(std::string_view key, std::string_view value)
 }
 
 std::optional<NamedNumbers> parse_json_numbers(std::string_view text) {
-  const Json object = Json::parse(text, nullptr, false);
-  if (!object.is_object()) return std::nullopt;
+  using Event = Json::parse_event_t;
   NamedNumbers numbers;
-  for (const auto& [key, value] : object.items()) {
-    if (value.is_number()) numbers.emplace_back(key, value.get<double>());
-  }
+  std::string key;
+  // Keeps no member: the library would copy one by recursion, as deep as the text nests it.
+  const auto collect = [&](int depth, Event event, Json& parsed) {
+    if (depth == 1 && event == Event::key) key = parsed;
+    if (depth == 1 && parsed.is_number()) numbers.emplace_back(key, parsed);
+    return depth == 0;
+  };
+  if (!Json::parse(text, collect, false).is_object()) return std::nullopt;
   return numbers;
 }
 

@@ -40,6 +40,15 @@ double node_limit() {
   return std::min(static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)), cgroup_limit());
 }
 
+double own_limit() {
+  double limit = INFINITY;
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit own{}; getrlimit(resource, &own) == 0)
+      limit = std::min(limit, static_cast<double>(own.rlim_cur));
+  }
+  return limit;
+}
+
 /// From a line of /proc/self/status, such as "VmRSS: 5120 kB".
 double own_memory(std::string_view label) {
   std::ifstream status("/proc/self/status");
@@ -54,7 +63,9 @@ double own_memory(std::string_view label) {
 Device parse_device(std::string_view text) { return parse_enum<Device>("device", text, "cpu|cuda"); }
 
 DType parse_precision(std::string_view text, Device device) {
-  parse_choice("precision", text, "auto|f32|bf16");
+  parse_choice("precision", text, "auto|f32|bf16|int8");
+  require(text != "int8" || device == Device::cpu, "precision int8 is for the CPU; a GPU takes f32 or bf16");
+  if (text == "int8") return DType::i8;
   const auto has_bf16 = [&] { return device == Device::cuda || kernels::on(device).native_bf16; };
   return text == "bf16" || (text == "auto" && has_bf16()) ? DType::bf16 : DType::f32;
 }
@@ -67,31 +78,17 @@ double resident_memory() { return own_memory("VmRSS:"); }
 
 double peak_memory() { return own_memory("VmHWM:"); }
 
-double memory_limit() {
-  double limit = node_limit();
-  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
-    if (rlimit own{}; getrlimit(resource, &own) == 0)
-      limit = std::min(limit, static_cast<double>(own.rlim_cur));
-  }
-  return limit;
-}
-
-void require_memory(double bytes, std::string_view what, Device device) {
-  if (device == Device::cuda) {
-    const double capacity = gpu_memory().total_bytes();
-    require(bytes <= capacity, "{} needs about {} of GPU memory, but this GPU has {}", what,
-            format_bytes(bytes), format_bytes(capacity));
-    return;
-  }
-  const double limit = memory_limit();
-  require(bytes <= limit, "{} needs about {} of memory, but this process can have at most {}", what,
-          format_bytes(bytes), format_bytes(limit));
-}
-
-void require_node_memory(double bytes, std::string_view what) {
-  const double limit = node_limit();
-  require(bytes <= limit, "{} needs about {} of memory, but this machine offers {}", what, format_bytes(bytes),
-          format_bytes(limit));
+void require_memory(double bytes, std::string_view what, Device device, int processes) {
+  const auto require_within = [&](double need, double limit, std::string_view kind, const char* holder) {
+    require(need <= limit, "{} needs about {} of {}, but {} {}", what, format_bytes(need), kind, holder,
+            format_bytes(limit));
+  };
+  if (device == Device::cuda)
+    return require_within(bytes, gpu_memory().total_bytes(), "GPU memory", "this GPU has");
+  const double shared = node_limit();
+  require_within(bytes, std::min(shared, own_limit()), "memory", "this process can have at most");
+  require_within(bytes * processes, shared, fmt::format("memory for the {} ranks here", processes),
+                 "this machine offers");
 }
 
 }  // namespace gyre::lab

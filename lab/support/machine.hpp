@@ -18,11 +18,8 @@ int parse_threads(std::string_view text);
 double resident_memory();
 double peak_memory();
 
-/// In bytes: the least of the physical memory, the limits of the process's cgroups, and its own limits.
-double memory_limit();
-/// Refuses a job that needs more than that, or than the GPU has: "WHAT needs about 9.1 GB of memory, but …".
-void require_memory(double bytes, std::string_view what, Device device = Device::cpu);
-/// The same for what several processes of this machine need together.
-void require_node_memory(double bytes, std::string_view what);
+/// Refuses a job that needs more than the GPU has, or than the physical memory, the process's cgroups and its
+/// own limits allow: "WHAT needs about 9.1 GB of memory, but …". `processes` of this machine each need as much.
+void require_memory(double bytes, std::string_view what, Device device = Device::cpu, int processes = 1);
 
 }  // namespace gyre::lab

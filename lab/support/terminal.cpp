@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <cstdio>
+
+#include "lab/support/values.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -39,6 +42,14 @@ std::string format_duration(double seconds) {
   const Index whole = std::llround(seconds);
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("-_./,=+:@").find(letter) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return std::string(text);
+  return fmt::format("'{}'", fmt::join(split(text, '\''), R"('\'')"));
 }
 
 std::string format_table(const Table& table) {

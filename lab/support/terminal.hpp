@@ -18,6 +18,9 @@ std::string format_bytes(double bytes);
 /// As in "1:07" or "2:01:07".
 std::string format_duration(double seconds);
 
+/// As one word of a command that the user may paste into a shell.
+std::string shell_word(std::string_view text);
+
 /// A header row, then the others.
 using Table = std::vector<std::vector<std::string>>;
 /// The first column to the left, and the others to the right.

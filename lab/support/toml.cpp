@@ -4,10 +4,17 @@
 
 #include "lab/data/text.hpp"
 #include "lab/support/json.hpp"
+#include "lab/support/values.hpp"
 
 namespace gyre::lab {
 
 toml::table parse_toml(std::string_view text, std::string_view source) {
+  // toml++ recurses once for each part of a dotted key, and sets no limit to them.
+  constexpr Index most_dots = 5000;
+  for (Index number = 1; const std::string_view line : split(text, '\n')) {
+    require(std::ranges::count(line, '.') <= most_dots, "{}, line {}: a line may have at most {} dots", source,
+            number++, most_dots);
+  }
   try {
     return toml::parse(text, source);
   } catch (const toml::parse_error& fault) {

@@ -61,7 +61,7 @@ std::vector<Finding> compare_wide_paths(const kernels::Backend& gpu, const std::
 std::vector<Finding> compare_kernels(const std::vector<const kernels::Backend*>& backends,
                                      const std::vector<DType>& precisions) {
   constexpr Index all = std::numeric_limits<int>::max();
-  std::vector<Finding> findings = parity::compare(chosen(parity::all_cases(), precisions, all), backends);
+  std::vector<Finding> findings = parity::compare(chosen(parity::cpu_cases(), precisions, all), backends);
   for (const kernels::Backend* backend : backends) {
     if (backend->queue == nullptr) continue;
     std::ranges::move(compare_wide_paths(*backend, precisions, all), std::back_inserter(findings));

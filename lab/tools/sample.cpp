@@ -34,7 +34,7 @@ std::vector<std::int32_t> ids_of(const Tokens& tokens) {
 
 std::vector<std::int32_t> encode_prompt(std::string_view prompt, const SavedModel& model) {
   const Vocabulary& vocabulary = model.vocabulary();
-  const DataSettings& data = model.state().settings.data;
+  const DataSettings& data = model.settings().data;
   require(data.tokenizer != Tokenizer::ids,
           "this model was trained with the tokenizer ids, which has no text for them");
   std::string text(prompt);

@@ -18,6 +18,10 @@ struct Observation {
   std::string name;
   std::vector<float> values;
   double f32_tolerance, bf16_tolerance;
+
+  double tolerance(DType precision) const {
+    return precision == DType::f32 ? f32_tolerance : bf16_tolerance * (precision == DType::i8 ? 2 : 1);
+  }
 };
 
 std::vector<float> all_weights(const ParameterSet& parameters) {
@@ -32,8 +36,11 @@ std::vector<float> all_weights(const ParameterSet& parameters) {
 void observe_gradients(std::vector<Observation>& observations, Device device, DType precision) {
   const Transformer model(small_model, 0, device);
   const Batch batch = random_batch(small_model, sequences, Random());
-  observations.push_back(
-      {"logits", model.logits(batch.inputs, {.precision = precision}).value().values(), 1e-5, 0.02});
+  {
+    const PackedWeights packed = model.parameters().pack(precision, Passes::forward);
+    const Var logits = model.logits(batch.inputs, {.precision = stored_as(precision)});
+    observations.push_back({"logits", logits.value().values(), 1e-5, 0.02});
+  }
   compute_gradients(model, batch, {.precision = precision, .accumulate = 2});
   for (const Parameter& parameter : model.parameters().all()) {
     observations.push_back({"gradient of " + parameter.name, parameter.gradient.values(), 1e-5, 0.03});
@@ -87,6 +94,7 @@ std::vector<Observation> observe(const kernels::Backend& backend, DType precisio
   const kernels::UseBackend in_use(backend);
   std::vector<Observation> observations;
   observe_gradients(observations, backend.device, precision);
+  if (precision == DType::i8) return observations;  // The optimizers have no int8.
   for (const std::string& name : optimizers)
     observe_steps(observations, name, backend.device, precision, steps);
   return observations;
@@ -102,13 +110,13 @@ std::vector<kernels::parity::Finding> compare_training(const std::vector<const k
     const std::vector<Observation> expected =
         observe(kernels::reference_backend(), precision, steps, optimizers);
     for (const kernels::Backend* backend : backends) {
+      if (precision == DType::i8 && backend->device != Device::cpu) continue;
       try {
         const std::vector<Observation> actual = observe(*backend, precision, steps, optimizers);
         for (std::size_t i = 0; i < actual.size(); ++i) {
           const Observation& seen = actual[i];
           findings.push_back({backend->name, seen.name, precision, 1, seen.name,
-                              relative_distance(seen.values, expected[i].values),
-                              precision == DType::f32 ? seen.f32_tolerance : seen.bf16_tolerance});
+                              relative_distance(seen.values, expected[i].values), seen.tolerance(precision)});
         }
       } catch (const Diverged& failure) {
         findings.push_back({backend->name, "training", precision, 1, failure.what(), INFINITY, 0});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cpuid.h>
 #include <immintrin.h>
 
 #include <cstring>
@@ -42,6 +43,17 @@ inline Halves load_first(const BFloat16* source, int count) {
 }
 inline void store_first(BFloat16* target, Halves x, int count) {
   std::memcpy(target, &x, count * sizeof *target);
+}
+
+// AVX-VNNI is chosen at run time, so the compiler must not know of it.
+#define GYRE_BYTE_PRODUCTS
+inline bool has_byte_products() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 4 & 1U) != 0;
+}
+inline Vec add_byte_products(Vec sum, Vec a, Vec b) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

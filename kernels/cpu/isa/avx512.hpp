@@ -43,6 +43,16 @@ inline void store_first(BFloat16* target, Halves x, int count) {
   _mm256_mask_storeu_epi16(target, first_lanes(count), __m256i(x));
 }
 
+// VNNI is chosen at run time, so the compiler must not know of it. The tests' twin has no registers to name.
+#ifdef __AVX512F__
+#define GYRE_BYTE_PRODUCTS
+inline bool has_byte_products() { return __builtin_cpu_supports("avx512vnni"); }
+inline Vec add_byte_products(Vec sum, Vec a, Vec b) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+#endif
+
 #ifdef GYRE_NATIVE_BF16
 
 /// Rounds to nearest even, and flushes subnormals to zero.
