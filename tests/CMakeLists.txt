@@ -21,6 +21,6 @@ endfunction()
 
 gyre_add_script_test(run.InstallsBuildsAndRuns run_test.sh ${PROJECT_SOURCE_DIR}/run)
 
-foreach(layer core kernels cuda autograd models optim lab)
+foreach(layer core kernels cuda autograd models optim lab fuzz install python)
   add_subdirectory(${layer})
 endforeach()

@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "autograd/arithmetic.hpp"
 #include "autograd/gradient_check.hpp"
 #include "autograd/packed_weights.hpp"
 #include "kernels/backend.hpp"
@@ -321,6 +322,22 @@ TEST(Ops, NoRowsGiveZeroGradients) {
   };
   EXPECT_EQ(differentiate(v, loss), 0);
   for (const Var& leaf : v) EXPECT_THAT(leaf.gradient().values(), testing::Each(0));
+}
+
+TEST(Ops, TheNormOfAZeroMatrixHasAZeroGradient) {
+  const Vars leaves{constant({2, 1, 2}, {0, 0, 3, 4})};
+  differentiate(leaves, [&] { return sum(frobenius_norm(leaves[0])); });
+  EXPECT_THAT(leaves[0].gradient().values(), Pointwise(FloatNear(1e-6F), {0.F, 0.F, 0.6F, 0.8F}));
+}
+
+TEST(Arithmetic, RefusesShapesThatDoNotBroadcast) {
+  const Tensor wide = Tensor::zeros({2, 3}), tall = Tensor::zeros({3, 2});
+  EXPECT_THAT(
+      [&] {
+        compute_into(wide, {kernels::MapOp::combine, wide, tall});
+      },
+      fails_with("[3, 2] does not broadcast to [2, 3]"));
+  EXPECT_THAT([&] { sum_to({2}, wide); }, fails_with("[2] does not broadcast to [2, 3]"));
 }
 
 TEST(Attention, ReportsEachQuerysPeakAndEntropy) {

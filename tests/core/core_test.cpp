@@ -65,6 +65,22 @@ TEST(Tensor, HandlesShareElementsAndClonesDoNot) {
   EXPECT_THAT(tensor.slice(1, 2).values(), ElementsAre(9, 9, 4, 5));
   EXPECT_THAT(copy.values(), ElementsAre(0, 1, 2, 3, 4, 5));
   EXPECT_EQ(tensor.slice(3, 0).size(), 0);
+  EXPECT_FALSE(Tensor().clone());
+  EXPECT_TRUE(Tensor().bytes().empty());
+}
+
+TEST(Tensor, WorksInForeignMemoryAndKeepsItsOwner) {
+  auto owner = std::make_shared<std::vector<float>>(5, 1.F);
+  const std::weak_ptr<std::vector<float>> watched = owner;
+  Tensor row = Tensor::over(&(*owner)[1], {2, 2}, DType::f32, Device::cpu, owner)[1];
+  EXPECT_TRUE(row.is_shared());
+  row.copy_from(Tensor::full({2}, 9));
+  EXPECT_THAT(*owner, ElementsAre(1, 1, 1, 9, 9));
+  EXPECT_THAT([&] { Tensor::over(row.address() + 2, {1}); }, test::fails_with("aligned to 4 bytes"));
+  owner.reset();
+  EXPECT_FALSE(watched.expired());
+  row = {};
+  EXPECT_TRUE(watched.expired());
 }
 
 TEST(Tensor, HoldsEachDtype) {

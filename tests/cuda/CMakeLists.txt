@@ -20,6 +20,7 @@ gyre_compile_over_twin(gyre_cuda_twin)
 
 # The tests that run both over the twin and on a GPU.
 add_library(gyre_cuda_tests OBJECT gpu.cpp
+            batch_test.cpp ${PROJECT_SOURCE_DIR}/optim/python/batch.cpp
             commands_test.cpp
             gemm_test.cpp
             kernels_test.cpp
@@ -47,7 +48,8 @@ find_package(CUDAToolkit 12.1 QUIET)
 if(CUDAToolkit_FOUND)
   gyre_add_tests(cuda_runtime SOURCES missing_gpu_test.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/runtime.cpp
                  LIBRARIES gyre_core CUDA::cudart_static)
-  foreach(call DriverGetVersion GetDeviceCount GetDeviceProperties GetDeviceProperties_v2 SetDevice FuncGetAttributes)
+  foreach(call DriverGetVersion GetDeviceCount GetDeviceProperties GetDeviceProperties_v2 SetDevice FuncGetAttributes
+               StreamCreateWithFlags StreamIsCapturing EventCreateWithFlags EventRecord StreamWaitEvent)
     target_link_options(test_cuda_runtime PRIVATE LINKER:--wrap=cuda${call})
   endforeach()
 endif()

@@ -1,4 +1,5 @@
-// What the real runtime says of machines that it cannot use. The linker sends its first questions here.
+// What the real runtime says of machines that it cannot use, and how it joins a caller's stream. The linker
+// sends those calls here.
 
 #include <cuda_runtime_api.h>
 
@@ -12,7 +13,17 @@ struct Machine {
   cudaError_t counting = cudaSuccess;
   int major = 9, minor = 0;
   cudaError_t loading = cudaSuccess;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
 } machine;
+
+/// A stream is its name.
+std::string own_stream = "own", callers_stream = "caller's";
+std::vector<std::string> calls;
+
+cudaError_t note(const char* call, cudaStream_t stream) {
+  calls.push_back(call + *reinterpret_cast<std::string*>(stream));
+  return cudaSuccess;
+}
 
 }  // namespace
 
@@ -42,6 +53,24 @@ cudaError_t __wrap_cudaFuncGetAttributes(cudaFuncAttributes* code, const void* /
   code->ptxVersion = 80;
   return machine.loading;
 }
+
+cudaError_t __wrap_cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  *stream = reinterpret_cast<cudaStream_t>(&own_stream);
+  return cudaSuccess;
+}
+
+cudaError_t __wrap_cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
+  *status = machine.capture;
+  return cudaSuccess;
+}
+
+cudaError_t __wrap_cudaEventCreateWithFlags(cudaEvent_t* /*event*/, unsigned /*flags*/) { return cudaSuccess; }
+
+cudaError_t __wrap_cudaEventRecord(cudaEvent_t /*event*/, cudaStream_t stream) { return note("mark ", stream); }
+
+cudaError_t __wrap_cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t /*event*/, unsigned /*flags*/) {
+  return note("hold ", stream);
+}
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
@@ -66,6 +95,24 @@ TEST(CudaRuntime, SaysWhatAMachineLacks) {
   }
   machine = {};
   EXPECT_EQ(properties().capability, 80) << "code for sm_80 has none of an H100's own instructions";
+}
+
+TEST(CudaRuntime, PutsItsWorkInTheCallersOrder) {
+  const auto work = [] { calls.emplace_back("work"); };
+  const auto failing_work = [&] {
+    work();
+    refuse("halfway");
+  };
+  const std::vector<std::string> expected{"mark caller's", "hold own", "work", "mark own", "hold caller's"};
+  in_stream(0, &callers_stream, work);
+  EXPECT_EQ(std::exchange(calls, {}), expected);
+  EXPECT_THAT([&] { in_stream(0, &callers_stream, failing_work); }, test::fails_with("halfway"));
+  EXPECT_EQ(std::exchange(calls, {}), expected);
+
+  EXPECT_THAT([&] { in_stream(1, &callers_stream, work); }, test::fails_with("has opened 0, not 1"));
+  machine.capture = cudaStreamCaptureStatusActive;
+  EXPECT_THAT([&] { in_stream(0, &callers_stream, work); }, test::fails_with("cannot be captured"));
+  EXPECT_THAT(calls, testing::IsEmpty());
 }
 
 }  // namespace

@@ -30,13 +30,13 @@ class CudaPolar : public Cuda, public testing::WithParamInterface<DType> {
 
   /// Steps the same parameters on both devices. The CPU goes stage by stage, and so is the oracle.
   static void expect_same_steps(const std::vector<Parameter>& shapes, const optim::Routes& routes,
-                                float clip = 0, int steps = 2) {
+                                float clip = 0, int steps = 2, Index steps_before = 0) {
     std::vector<Parameter> staged = shapes, fused = shapes;
     for (Parameter& parameter : staged) parameter.value = parameter.value.clone();
     for (Parameter& parameter : fused) parameter = moved_to_gpu(parameter);
     Optimizer oracle(staged, routes, {GetParam(), clip}), optimizer(fused, routes, {GetParam(), clip});
     oracle.project();
-    optimizer.restore(oracle.state(), 0);
+    for (Optimizer* each : {&oracle, &optimizer}) each->restore(oracle.state(), steps_before);
     std::vector<Tensor> starts;
     for (std::size_t i = 0; i < staged.size(); ++i)
       fused[i].value.copy_from(starts.emplace_back(staged[i].value.clone()));
@@ -133,6 +133,15 @@ TEST_P(CudaPolar, FusedStepsFollowEverySetting) {
     settings.floor = 0.6;
     settings.cap = 0.7;
     expect_same_steps(mixed_shapes(), routes(settings), /*clip=*/0.5, /*steps=*/3);
+  }
+}
+
+TEST_P(CudaPolar, FusedStepsPassFromOneSpeedOfMomentumToTwo) {
+  for (const char* name : {"muon", "dervish"}) {
+    Settings settings = optim::defaults(name);
+    settings.momentum.reset();
+    expect_same_steps({matrix(20, 6), matrix(5, 40)}, routes(settings), /*clip=*/0, /*steps=*/4,
+                      /*steps_before=*/512);
   }
 }
 

@@ -1,4 +1,4 @@
-gyre_add_tests(kernels SOURCES kernels_test.cpp LIBRARIES gyre_parity)
+gyre_add_tests(kernels SOURCES kernels_test.cpp property_test.cpp LIBRARIES gyre_parity)
 
 # The AVX-512 and AMX kernels once more, over twin/immintrin.h, so that every CPU tests them.
 set(twin -O1 -Wno-psabi -I${CMAKE_CURRENT_SOURCE_DIR}/twin)

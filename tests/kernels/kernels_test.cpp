@@ -7,15 +7,9 @@
 #include "kernels/parity/parity.hpp"
 #include "kernels/reference/reference.hpp"
 #include "tests/expectations.hpp"
+#include "tests/kernels/twins.hpp"
 
 namespace gyre::kernels {
-
-// clang-format off
-namespace avx512_twin { extern const Backend backend; }
-namespace avx512bf16_twin { extern const Backend backend; }
-namespace amx_twin { extern const Backend backend; }
-// clang-format on
-
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -51,7 +45,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, Isa,
 
 TEST_P(Isa, EveryKernelMatchesItsReference) {
   std::set<std::string> kernels;
-  for (const parity::Finding& finding : parity::compare(parity::all_cases(), {backend})) {
+  for (const parity::Finding& finding : parity::compare(parity::cpu_cases(), {backend})) {
     kernels.insert(finding.kernel);
     EXPECT_LE(finding.error, finding.tolerance)
         << finding.kernel << " in " << name_of(finding.precision) << ": " << finding.worst_case;
@@ -62,7 +56,7 @@ TEST_P(Isa, EveryKernelMatchesItsReference) {
 TEST_P(Isa, ThreadsChangeNoBit) {
   if (GetParam().ends_with("twin") && GetParam() != "amx_twin")
     GTEST_SKIP() << "amx_twin has the same threading";
-  for (const parity::Case& kernel_case : parity::all_cases()) {
+  for (const parity::Case& kernel_case : parity::cpu_cases()) {
     const auto run_on = [&](int threads) {
       const test::UseThreads use(threads);
       return parity::run(kernel_case, *backend);
@@ -116,8 +110,57 @@ TEST_P(Isa, AttentionSeesNothingOfTheFuture) {
   EXPECT_FALSE(test::same_bits(before[21], after[21]));
 }
 
+TEST_P(Isa, ThreadsThatShareALongHeadChangeNoBit) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Tensor qkv = Random(1).normal({4, 270, 6}, 1, dtype), log_sum_exp = Tensor::empty({270});
+    const AttentionInputs in{as_matrices(qkv[0]), as_matrices(qkv[1]), as_matrices(qkv[2]), 1};
+    const auto run_on = [&](int threads) {
+      const test::UseThreads use(threads);
+      const Tensor results = qkv.empty_like();
+      const auto result = [&](Index i) { return as_matrices(results[i]); };
+      backend->attention({result(3), in, log_sum_exp.data()});
+      backend->attention_backward(
+          {result(0), result(1), result(2), as_matrices(qkv[3]), result(3), in, log_sum_exp.data()});
+      return results.values();
+    };
+    for (const int threads : {2, 64}) EXPECT_TRUE(run_on(threads) == run_on(1)) << threads;
+  }
+}
+
+/// Rows of whole numbers up to 127, whose groups along the depth each have a power of two of their own.
+Tensor on_int8_steps(Index rows, Index depth, Random random) {
+  Tensor x = Tensor::empty({rows, depth});
+  for (Index i = 0; i < x.size(); ++i) {
+    const Index k = i % depth, whole = k % int8_group == 1 ? -127 : random.below(255, i) - 127;
+    x.span()[i] = std::ldexp(static_cast<float>(whole), static_cast<int>(i / depth % 9 + k / int8_group));
+  }
+  return x;
+}
+
+TEST_P(Isa, Int8IsExactOnItsStepsAndRoundsToTheNearest) {
+  const Tensor a = on_int8_steps(19, 300, Random(1)), b = on_int8_steps(35, 300, Random(2));
+  const Tensor expected = Tensor::empty({19, 35}), actual = expected.empty_like();
+  reference::gemm({as_rows(expected), as_rows(a), as_rows(b).transposed()});
+  for (Index k = 2; k < 100; ++k) a.span()[k] += k % 2 == 0 ? 0.4F : -0.4F;
+  for (float& x : a.span().first(100)) x = std::clamp(x, -127.0F, 127.0F);
+  for (const Backend* each : {backend, &reference_backend()}) {
+    each->gemm({as_rows(actual), as_rows(a), as_rows(b).transposed(), DType::i8});
+    EXPECT_TRUE(actual.values() == expected.values()) << each->name;
+  }
+}
+
+TEST_P(Isa, Int8KeepsZerosAndWhatIsNotFinite) {
+  const Tensor a = Tensor::zeros({4, 130}), b = Tensor::full({130, 1}, 1), c = Tensor::empty({4});
+  a[1].span()[129] = nan;
+  a[2].span()[7] = infinity;
+  a[3].span()[7] = 1e-30F;
+  backend->gemm({as_rows(c.reshape({4, 1})), as_rows(a), as_rows(b), DType::i8});
+  const auto is_finite = testing::Truly([](float x) { return std::isfinite(x); });
+  EXPECT_THAT(c.values(), testing::ElementsAre(0, testing::IsNan(), Not(is_finite), testing::FloatEq(1e-30F)));
+}
+
 std::set<std::string> failing_kernels(const Backend& backend) {
-  std::vector<parity::Case> cases = parity::all_cases();
+  std::vector<parity::Case> cases = parity::cpu_cases();
   std::erase_if(cases, [](const parity::Case& c) { return c.kernel != "adam" && c.kernel != "dropout"; });
   std::set<std::string> failing;
   for (const parity::Finding& finding : parity::compare(cases, {&backend})) {
@@ -150,6 +193,16 @@ TEST(Backends, AnOverrideLastsAsLongAsItsScope) {
 }
 
 // Large enough to be cut along all three axes, which the reference kernels would take too long over.
+TEST(Gemm, AProductInSlabsEqualsItsRowsAlone) {
+  const Tensor a = Random(1).normal({5000, 1001}), b = Random(2).normal({1001, 600});
+  const Tensor whole = Tensor::empty({5000, 600}), part = Tensor::empty({1250, 600});
+  on(whole).gemm({as_rows(whole), as_rows(a), as_rows(b)});
+  for (Index first = 0; first < whole.size(0); first += part.size(0)) {
+    on(part).gemm({as_rows(part), as_rows(a.slice(first, part.size(0))), as_rows(b)});
+    ASSERT_TRUE(part.values() == whole.slice(first, part.size(0)).values()) << "from row " << first;
+  }
+}
+
 TEST(Gemm, ALargeSymmetricProductEqualsThePlainOne) {
   const Tensor x = Random().normal({803, 530}), plain = Tensor::empty({803, 803}),
                mirrored = plain.empty_like();

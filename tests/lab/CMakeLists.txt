@@ -1,6 +1,6 @@
 gyre_add_tests(lab
   SOURCES command_line_test.cpp inputs_test.cpp models_test.cpp ranks_test.cpp study_test.cpp token_files_test.cpp
-          pretrained_test.cpp training_test.cpp verdict_test.cpp
+          pretrained_test.cpp survival_test.cpp training_test.cpp verdict_test.cpp
   LIBRARIES gyre_lab)
 add_dependencies(test_lab gyre)
 # run_v1 is a run in format version 1, stopped halfway. Users hold such runs, so it is never made again.

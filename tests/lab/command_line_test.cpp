@@ -4,11 +4,14 @@
 #include <thread>
 
 #include "kernels/backend.hpp"
+#include "lab/report/plot.hpp"
 #include "lab/run/metrics.hpp"
 #include "lab/run/trainer.hpp"
 #include "lab/support/process.hpp"
+#include "lab/support/terminal.hpp"
 #include "optim/svd.hpp"
 #include "tests/lab/program.hpp"
+#include "tests/lab/token_files.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -87,7 +90,7 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
       {tiny_run + "--lr -1", "lr must be at least 0"},
       {tiny_run + "--accumulate 5", "at most the batch"},
       {tiny_run + "--optimizer sgd", "muown, dervish"},
-      {tiny_run + "--cap 2", "it needs --optimizer dervish"},
+      {tiny_run + "--optimizer muon --cap 2", "it needs --optimizer dervish"},
       {tiny_run + "--tokenizer bytes --alphabet basic", "needs the chars tokenizer"},
       {tiny_run + "--width 1048576", "of memory"},
       {tiny_run + "--device tpu", "cpu|cuda"},
@@ -103,6 +106,9 @@ TEST_F(CommandLine, BadInputGetsOneLineAndLeavesNothing) {
       {"bench kernels", "polar|gemm|step"},
       {"bench polar --shape 4", "shape must be ROWSxCOLS"},
       {"bench polar --shape 1000000x1000000", "of memory"},
+      {"bench polar --precision int8", "Newton-Schulz has no int8"},
+      {"bench step --model mlp --heads 2", "--heads would have no effect"},
+      {"sample run --precision int8", "auto|f32|bf16"},
       {"bench gemm --count 2", "--count would have no effect"},
       {"bench step --heads 3", "does not split into 3 heads"},
       {"bench step --seconds -1", "seconds must be"},
@@ -163,19 +169,6 @@ TEST_F(CommandLine, EvalSampleAndInspectAgreeWithTheRun) {
               HasSubstr(fmt::format("\"logit_bound\": {}", run["attn_logit_bound"])));
 }
 
-TEST_F(CommandLine, SurvivesKillsWhileItSaves) {
-  const std::string run = tiny_run + "--optimizer dervish --steps 60 --eval-every 1 --out ";
-  output_of(run + "whole");
-  for (const Index lines : {0, 1, 7, 20, 41}) {
-    Program program(command(run + "killed --resume"));
-    await_lines("killed/metrics.jsonl", lines);
-    program.send(SIGKILL);
-    program.wait();
-  }
-  output_of(run + "killed --resume");
-  EXPECT_TRUE(same_run("whole", "killed"));
-}
-
 TEST_F(CommandLine, AnInterruptSavesTheStepThatItReached) {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string folder = std::to_string(signal);
@@ -194,6 +187,38 @@ TEST_F(CommandLine, AnInterruptSavesTheStepThatItReached) {
     unbroken.save("unbroken");
     EXPECT_TRUE(read_file("unbroken") == read_file(Path(folder) / "checkpoint.safetensors"));
   }
+}
+
+TEST_F(CommandLine, TheAdviceAfterAStopKeepsTheFoldersNameAsText) {
+  const std::string folder = "a b's `touch hit` $(touch hit)";
+  EXPECT_EQ(Program({"sh", "-c", "printf %s " + shell_word(folder)}).wait().output, folder);
+  Program program(command(tiny_run + "--steps 1000000000 --out " + shell_word(folder)));
+  await_lines(Path(folder) / "metrics.jsonl", 1);
+  program.send(SIGTERM);
+  EXPECT_THAT(program.wait().errors, HasSubstr("gyre train --out " + shell_word(folder) + " --resume"));
+  EXPECT_FALSE(exists(Path("hit")));
+}
+
+TEST_F(CommandLine, NoTextOfAPlotBecomesACommandOrMarkup) {
+  for (const std::string text :
+       {"`touch hit`", "'`touch hit`'", "\"`touch hit`\"", "\\'`touch hit`\\", "';system 'touch hit';#",
+        "a\n!touch hit\n", "@macro {/:Bold x}^2 $1 %s", "</text></svg><script>&lt;]]></title>"}) {
+    const Curve curve{"#000000", Curve::Style::solid, {{0, 0}, {1, -1}}, text};
+    const Plot plot{
+        .curves = {curve}, .title = text, .x_label = text, .y_label = text, .rows = {text, "last row"}};
+    EXPECT_THAT(draw({plot, plot}, Picture::svg).value_or(""),
+                testing::AllOf(HasSubstr("last row"), Not(HasSubstr("<script>"))))
+        << text;
+    EXPECT_FALSE(exists(Path("hit"))) << text;
+  }
+}
+
+TEST_F(CommandLine, InspectRefusesAMatrixPastItsLimitBeforeReadingIt) {
+  const std::string header =
+      R"({"w": {"dtype": "BF16", "shape": [16384, 16384], "data_offsets": [0, 536870912]}})";
+  write_file("large", test::bytes_of<std::uint64_t>({header.size()}) + header);
+  resize_file(Path("large"), file_size(Path("large")) + 536'870'912);
+  expect_refusal("inspect large", "at most 268,435,455 elements");
 }
 
 TEST_F(CommandLine, AFullDiskLosesNothing) {
@@ -279,13 +304,16 @@ TEST_F(CommandLine, BenchTimesTheWorkThatWasAskedFor) {
   const Metrics product = json_of("bench gemm --shape 30x50x70,10x10x10 --seconds 0");
   EXPECT_NEAR(product["gflops"] * product["ms"] * 1e6, 2 * (30 * 50 * 70 + 10 * 10 * 10), 1);
   EXPECT_GT(json_of("bench step --layers 1 --width 8 --context 4 --batch 2 --seconds 0")["ms"], 0);
+  EXPECT_THAT(output_of("bench step --model mlp --width 8 --precision int8 --seconds 0"),
+              HasSubstr("floor ms"));
   EXPECT_THAT(output_of("bench polar --shape 8x24 --count 3 --seconds 0"),
               testing::AllOf(HasSubstr("3 of 8x24"), HasSubstr("OpenBLAS")));
 }
 
-TEST_F(CommandLine, TheDemoComparesTwoRuns) {
-  EXPECT_THAT(output_of("demo --steps 1"), testing::AllOf(HasSubstr("\nmuon "), HasSubstr("\ndervish "),
-                                                          testing::EndsWith("runs/demo-1/report.html\n")));
+TEST_F(CommandLine, TheDemoComparesThreeRuns) {
+  EXPECT_THAT(output_of("demo --steps 1"),
+              testing::AllOf(HasSubstr("\nmuon "), HasSubstr("\ndervish "), HasSubstr("\ntether "),
+                             testing::EndsWith("runs/demo-1/report.html\n")));
   EXPECT_THAT(read_file("runs/demo-1/report.html"), HasSubstr("Probe"));
 }
 

@@ -221,7 +221,16 @@ TEST_F(Download, HappensOnceAndIsCheckedEveryTime) {
 }
 
 TEST_F(Settings, EachOptimizerBringsItsOwnDefaults) {
-  EXPECT_EQ(resolve({{"data", "copy"}}).optimizer.optimizer, "muon");
+  const auto saved_momentum = [](const Given& given) {
+    const RunSettings settings = resolve(merged({{"data", "copy"}, {"optimizer", "tether"}}, given));
+    return resolve(parse_config(format_config(settings), "config")).optimizer.momentum;
+  };
+  EXPECT_EQ(saved_momentum({}), std::nullopt);
+  EXPECT_EQ(saved_momentum({{"momentum", "0.95"}}), 0.95);
+  EXPECT_EQ(resolve({{"data", "copy"}}).optimizer.optimizer, "tether");
+  for (const Given& other : std::vector<Given>{
+           {{"init", "run"}}, {{"model", "mlp"}}, {{"spectral-bound", "hard"}}, {{"qk-clip", "20"}}})
+    EXPECT_EQ(resolve(merged({{"data", "file"}}, other)).optimizer.optimizer, "muon") << other.begin()->first;
   EXPECT_EQ(resolve({{"data", "copy"}}).model.context, 96);
   EXPECT_EQ(resolve({{"data", "text"}}).model.context, 128);
   EXPECT_EQ(resolve({{"data", "copy"}, {"optimizer", "dervish"}}).optimizer.lr, 0.0125);
@@ -236,6 +245,16 @@ TEST_F(Settings, TheRecordedConfigurationResolvesToItself) {
   const std::string toml = format_config(resolve(given));
   EXPECT_THAT(parse_config(toml, "config"), testing::IsSupersetOf(given));
   EXPECT_EQ(format_config(resolve(parse_config(toml, "config"))), toml);
+}
+
+TEST(Config, AKeyOfManyPartsIsRefusedWithoutACrash) {
+  const auto parse_key_of = [](int dots) {
+    std::string key = "a";
+    for (int i = 0; i < dots; ++i) key += ".a";
+    return [=] { parse_config("\n" + key + " = 1", "config"); };
+  };
+  EXPECT_THROW(parse_key_of(5000)(), InputError);
+  EXPECT_THAT(parse_key_of(200'000), fails_with("line 2: a line may have at most 5000 dots"));
 }
 
 TEST_F(Settings, AFileReadsTheSameHoweverItWasSaved) {

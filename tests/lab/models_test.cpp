@@ -204,10 +204,19 @@ TEST_F(Models, CombinationsThatMakeNoSenseAreRefused) {
   expect_refusal(small_mlp + "--optimizer muonclip", "has no attention");
   expect_refusal(small_mlp + "--heads 2", "needs --model transformer");
   expect_refusal(small_mlp + "--data copy", "copy is a text");
+  expect_refusal(small_mlp + "--data gcide", "gcide is a text");
   expect_refusal(small_mlp + "--layers 2", "layers must be from 3");
   expect_refusal(small_mlp + "--bottleneck 17", "at most the width of 16");
   expect_refusal(small_mlp + "--width 2000000", "of memory");
   EXPECT_FALSE(exists(Path("runs")));
+}
+
+TEST_F(Models, TheDictionaryIsUnzippedAndReadAsLatin1) {
+  write_file("gcide.dict", "Caf\xe9, n. A place that serves coffee.\n");
+  const ProgramResult run = run_gyre("train --data gcide --context 2 --layers 1 --width 8 --steps 1 --out run",
+                                     "gzip -S .dz gcide.dict && export GYRE_DATA=.");
+  EXPECT_THAT(run.errors, HasSubstr("33 training tokens, 4 validation tokens"));
+  EXPECT_THAT(SavedModel("run").vocabulary().characters(), HasSubstr("é"));
 }
 
 TEST_F(Models, FashionMnistIsLearnt) {

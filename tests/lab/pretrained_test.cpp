@@ -382,7 +382,7 @@ TEST_F(Pretrained, RefusesWhatIsMalformedOrNotImplemented) {
       {"config.json", config_json(R"("n_embd": 16)"), "wte.weight is [280, 8], but config.json implies"},
       {"config.json", config_json(R"("n_layer": 2000000000)"), "lacks the weight h.2.ln_1.weight"},
       {"config.json", config_json(R"("num_hidden_layers": 1)"), "holds h.1."},
-      {"config.json", config_json(R"("vocab_size": 100)"), "past the model's vocab_size of 100"},
+      {"added_tokens.json", R"({"<pad>": 4000000})", "the id 4000000, past the model's vocab_size of 280"},
       {"model.safetensors", "version https://git-lfs", "not a valid safetensors file"},
       {"vocab.json", "{}", "has no tokens"},
       {"vocab.json", R"({"a": 1e99})", "vocab.json: a must be a whole number"},
@@ -401,8 +401,9 @@ TEST_F(Pretrained, RefusesWhatIsMalformedOrNotImplemented) {
   for (const auto& [file, contents, words] : cases) {
     write_model();
     write_file("model" / Path(file), contents);
-    EXPECT_THAT([] { SavedModel("model").model(); }, fails_with(words.c_str()));
+    EXPECT_THAT([] { SavedModel("model").vocabulary(); }, fails_with(words.c_str()));
   }
+  output_of("inspect model");  // It reads no tokenizer, so the last case does not stop it.
   write_model();
   for (const char* file : {"model/vocab.json", "model/merges.txt"}) remove(Path(file));
   output_of("geometry model");

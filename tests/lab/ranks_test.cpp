@@ -153,14 +153,14 @@ TEST_F(OnRanks, TheyMayOutnumberMatricesSequencesAndValidationWindows) {
 TEST_F(OnRanks, TheFirstAloneSpeaksAndTheyDivideTheCores) {
   const ProgramResult result = succeed(on_ranks(2, tiny + "--json"));
   EXPECT_EQ(std::ranges::count(result.output, '\n'), 1);
-  EXPECT_THAT(result.errors, testing::StartsWith("runs/muon-1: "));
+  EXPECT_THAT(result.errors, testing::StartsWith("runs/tether-1: "));
   EXPECT_EQ(result.errors.rfind("runs/"), 0);
   EXPECT_THAT(result.errors,
               HasSubstr(fmt::format("2 ranks of {} thread", std::getenv("OMP_NUM_THREADS") != nullptr
                                                                 ? thread_count()
                                                                 : std::max(thread_count() / 2, 1))));
-  EXPECT_TRUE(exists(Path("runs/muon-1") / report_name));
-  EXPECT_FALSE(exists(Path("runs/muon-2")));
+  EXPECT_TRUE(exists(Path("runs/tether-1") / report_name));
+  EXPECT_FALSE(exists(Path("runs/tether-2")));
 }
 
 TEST_F(OnRanks, ACheckpointResumesOnAnotherNumberOfThem) {

@@ -1,6 +1,7 @@
 #include <csignal>
 #include <thread>
 
+#include "lab/run/folder.hpp"
 #include "lab/study/pace.hpp"
 #include "tests/lab/program.hpp"
 
@@ -110,7 +111,8 @@ TEST_F(Studies, ItsReportKeepsTextAsText) {
   write_file("s.toml", example + std::string("[figures.rates]\nkind = 'grid'\nof = ['muon', 'adamw']\n"
                                              "[figures.logits]\nkind = 'curves'\nof = ['muon', 'adamw']\n"
                                              "metric = 'attn_logit_max'\nbound = 'attn_logit_bound'\n"
-                                             "[figures.gap]\nkind = 'paired'\nof = 'gap'\n"));
+                                             "[figures.gap]\nkind = 'paired'\nof = 'gap'\n"
+                                             "caption = '</p><i>\"`touch hacked`'\n"));
   output_of("study report s.toml --pictures pictures");
   EXPECT_THAT(read_file("s/report.html"), AllOf(HasSubstr("<svg"), Not(HasSubstr("need gnuplot")),
                                                 Not(HasSubstr("<i>")), Not(HasSubstr("<b>`"))));
@@ -161,11 +163,11 @@ TEST_F(Studies, SurvivesAMoveCommentsAndWindowsLineEnds) {
   for (const char letter : replaced(example, "steps = 20\neval-every = 10", "eval-every = 10\nsteps=20"))
     saved += letter == '\n' ? "\r\n" : std::string(1, letter);
   create_directory(Path("moved"));
-  write_file("moved/s.toml", saved);
+  write_file("moved/s.TOML", saved);
   for (const char* name : {"s", "text.txt"}) rename(Path(name), Path("moved") / name);
   remove(Path("moved/s/runs/muon,lr=0.05,seed=2.jsonl"));
-  EXPECT_EQ(json_of("study run moved/s.toml")["made"], 1);
-  EXPECT_EQ(output_of("study verdict moved/s.toml"), verdict);
+  EXPECT_EQ(json_of("study run moved/s.TOML")["made"], 1);
+  EXPECT_EQ(output_of("study verdict moved/s.TOML"), verdict);
 }
 
 TEST_F(Studies, ShardsShareTheRunsAndGiveTheSameRecord) {
@@ -182,20 +184,37 @@ TEST_F(Studies, ShardsShareTheRunsAndGiveTheSameRecord) {
   expect_refusal("study run s.toml --shard 0/3", "I of shard");
 }
 
-TEST_F(Studies, ContinuesAfterAKill) {
-  write_file("s.toml", replaced(example, "steps = 20", "steps = 200"));
+TEST_F(Studies, ShardsThatEndTogetherLeaveOneWholeReport) {
   complete();
-  output_of("study register s.toml --out killed");
-  Program program(command("study run s.toml --out killed --threads 2"));
-  while (!exists(Path("killed/work/muon,lr=0.05,seed=7/checkpoint.safetensors")) &&
-         !exists(Path("killed/runs/muon,lr=0.05,seed=7.jsonl")))
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  program.send(SIGKILL);
-  program.wait();
-  output_of("study run s.toml --out killed --jobs 1 --keep");
-  EXPECT_EQ(metrics_in("killed"), metrics_in("s"));
-  EXPECT_TRUE(exists(Path("killed/work/muon,lr=0.05,seed=2/checkpoint.safetensors")));
-  EXPECT_TRUE(exists(Path("killed/work/muon,lr=0.05,seed=2/report.html")));
+  const std::string page = read_file("s/report.html");
+  remove(Path("s/report.html"));
+  {
+    const RunFolder other_shard("s");
+    output_of("study run s.toml --shard 1/2");
+    EXPECT_FALSE(exists(Path("s/report.html")));
+  }
+  output_of("study run s.toml --shard 2/2");
+  EXPECT_EQ(read_file("s/report.html"), page);
+}
+
+TEST_F(Studies, ACopiedRegistrationRepeatsItsSettingsAndKeepsFolders) {
+  complete("--precision bf16");
+  create_directory(Path("again"));
+  copy_file(Path("s/registration.toml"), "again/registration.toml");
+  EXPECT_EQ(json_of("study run s.toml --out again --jobs 1 --keep")["made"], 9);
+  EXPECT_EQ(metrics_in("again"), metrics_in("s"));
+  EXPECT_THAT(read_file("again/work/muon,lr=0.05,seed=2/config.toml"), HasSubstr("bf16"));
+  EXPECT_TRUE(exists(Path("again/work/muon,lr=0.05,seed=2/checkpoint.safetensors")));
+  EXPECT_TRUE(exists(Path("again/work/muon,lr=0.05,seed=2/report.html")));
+}
+
+TEST_F(Studies, AResumedRunCountsItsEarlierSeconds) {
+  output_of("study register s.toml --out timed");
+  create_directories(Path("timed/work/muon,lr=0.05,seed=7"));
+  write_file("timed/work/muon,lr=0.05,seed=7/seconds", "5000");
+  output_of("study run s.toml --out timed");
+  const std::string run = read_file("timed/runs/muon,lr=0.05,seed=7.jsonl");
+  EXPECT_GE(Metrics{parse_json_numbers(run.substr(0, run.find('\n'))).value()}["seconds"], 5000);
 }
 
 TEST_F(Studies, AStopSavesTheRunsUnderWay) {
@@ -212,6 +231,7 @@ TEST_F(Studies, AStopSavesTheRunsUnderWay) {
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.errors, HasSubstr("the same command continues"));
   EXPECT_GT(last_write_time(checkpoint), saved);
+  EXPECT_TRUE(exists(checkpoint.parent_path() / "seconds"));
 }
 
 TEST_F(Studies, APostHocStudyGetsNoVerdict) {
@@ -235,6 +255,7 @@ TEST_F(Studies, RefusesAMistakeBeforeItIsRegistered) {
       {"batch = 4", "momentum = 0.9", "arm adamw,lr=0.0001: momentum would have no effect"},
       {"text.txt", "none.txt", "cannot read"},
       {"arms.adamw", "arms.'../x'", "a name starts with a letter"},
+      {"arms.adamw", "arms.'a<b>`touch hacked`'", "a name starts with a letter"},
       {"[1e-4, 1e30]", "[1e-4, 1e-4]", "twice"},
       {"optimizer = \"adamw\"", "seeds = [3, 4]", "need the same seeds"},
       {"adamw,lr=0.0001", "adam", "no arm or point 'adam'"},
@@ -258,12 +279,24 @@ TEST_F(Studies, RefusesAMistakeBeforeItIsRegistered) {
   expect_refusal("study verdict d002 --keep", "--keep is for `gyre study run`");
 }
 
+TEST_F(Studies, RefusesOneVariantTooManyAndANameTooLong) {
+  const std::string start = "hypothesis = ''\nlimits = ''\nseeds = [1]\nsettings.data = 'copy'\n";
+  std::string hundred;
+  for (int i = 1; i <= 100; ++i) hundred += fmt::format("{},", i);
+  write_file("s.toml",
+             start + fmt::format("[arms.a]\nsweep = {{steps = [{0}], batch = [{0}]}}\n[arms.b]", hundred));
+  expect_refusal("study register s.toml", "line 7: a study has at most 10000 variants");
+  write_file("s.toml", start + fmt::format("[arms.{:a<201}]", ""));
+  expect_refusal("study register s.toml", "too long for a file's name");
+}
+
 TEST(Pace, ScalesTheTimingNearestInSize) {
   Pace pace;
+  pace.record(10, 0, 9);
   EXPECT_TRUE(std::isnan(pace.seconds_for(1)));
-  pace.record(10, 7);
-  pace.record(10, 5);
-  pace.record(1000, 100);
+  pace.record(10, 1, 8);
+  pace.record(10, 3, 12);
+  pace.record(1000, 1, 100);
   EXPECT_DOUBLE_EQ(pace.seconds_for(2), 1);
   EXPECT_DOUBLE_EQ(pace.seconds_for(80), 40);
   EXPECT_DOUBLE_EQ(pace.seconds_for(200), 20);

@@ -85,7 +85,7 @@ TEST_P(EachOptimizer, LearnsAndResumesBetweenEvaluationsBitForBit) {
 }
 
 TEST_F(Training, AnyNumberOfThreadsWritesTheSameBytes) {
-  for (const std::string precision : {"f32", "bf16"}) {
+  for (const std::string precision : {"f32", "bf16", "int8"}) {
     for (const char* threads : {"1", "2", "3", "7"}) {
       train(small(precision + threads,
                   {{"optimizer", "dervish"}, {"precision", precision}, {"threads", threads}}));
@@ -198,9 +198,9 @@ TEST_F(Training, AccumulationChangesOnlyRounding) {
   }
 }
 
-TEST_F(Training, TheDefaultStepIsMuons) {
-  train(small("before", {{"steps", "0"}}));
-  train(small("after", {{"steps", "1"}}));
+TEST_F(Training, MuonsStepIsThePublishedOne) {
+  train(small("before", {{"optimizer", "muon"}, {"steps", "0"}}));
+  train(small("after", {{"optimizer", "muon"}, {"steps", "1"}}));
   const SavedModel saved("before");
   const Transformer model = saved.model();
   compute_gradients(model, Trainer::resume(saved.state().settings, saved).task().batch(7, 1, 6), {});

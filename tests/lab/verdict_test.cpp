@@ -163,6 +163,23 @@ TEST_F(Verdicts, BasinsAndDriftsComeFromTheGrid) {
   EXPECT_EQ(found.at("norm").value, INFINITY);
 }
 
+TEST_F(Verdicts, AGridMayHoldAValueThatRunsLeaveUnrecorded) {
+  const Estimates estimates = measure(
+      "[arms.a]\nsweep.norm-epsilon = [1e-6, 1e-5]\n[measures]\n"
+      "wide = {kind = 'basin', of = 'a', along = 'norm-epsilon', within = 1}\n"
+      "scaled = {kind = 'mean', of = 'a', metric = 'val_nll * norm-epsilon'}",
+      [](const Given& /*settings*/, double /*step*/) { return 2; });
+  EXPECT_EQ(estimates.at("wide").value, 2);
+  EXPECT_DOUBLE_EQ(estimates.at("scaled").value, 2e-5);
+}
+
+TEST(RunFiles, ALineMayNestAsDeepAsItLikes) {
+  const std::string nested = std::string(500'000, '[') + std::string(500'000, ']');
+  const std::vector<Metrics> history =
+      parse_metrics(R"({"a": )" + nested + R"(, "b": {"step": 9}, "step": 3})", "a file");
+  EXPECT_EQ(history.at(0).values, (NamedNumbers{{"step", 3}}));
+}
+
 TEST_F(Verdicts, ALineOverASweepMustHoldAtEveryPoint) {
   // The wider model is better on average, but its seeds disagree.
   const Estimates found =

@@ -1,5 +1,6 @@
 #include "lab/learner.hpp"
 
+#include "lab/bench/product_count.hpp"
 #include "optim/recipes.hpp"
 #include "tests/models/fixtures.hpp"
 
@@ -52,6 +53,23 @@ TEST(Sharding, CoversTheBatchWithAtLeastTheShardsAskedFor) {
       }
     }
   }
+}
+
+TEST(Learner, Int8TakesAllThreeProductsOfEachHiddenMatrixAndNoOthers) {
+  const TransformerConfig config = odd_config(Positions::rope);
+  const Transformer model = perturbed(config);
+  const auto gradients_in = [&](DType precision) {
+    return outcome(model, lab::compute_gradients(model, batch_of(1), {.precision = precision}));
+  };
+  const auto counted = [&](DType precision) { return lab::count_products([&] { gradients_in(precision); }); };
+  const double hidden = 6.0 * 12 * config.width * config.width * config.layers * batch_of(1).targets.size();
+  auto int8 = counted(DType::i8);
+  EXPECT_EQ(int8[DType::i8], hidden);
+  EXPECT_EQ(int8[DType::bf16], counted(DType::bf16)[DType::bf16] - hidden);
+
+  const Tensors exact = gradients_in(DType::f32), rounded = gradients_in(DType::i8);
+  for (std::size_t i = 0; i < exact.size(); ++i) EXPECT_LT(relative_error(rounded[i], exact[i]), 0.1) << i;
+  EXPECT_THAT([] { Tensor::empty({1}, DType::i8); }, fails_with("no tensor holds it"));
 }
 
 TEST(Learner, AccumulationChangesNeitherGradientsNorDropoutMasks) {

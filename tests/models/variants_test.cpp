@@ -327,6 +327,15 @@ TEST(Classifier, HasABottleneckAndStartsAtVarianceOneOverFanIn) {
   EXPECT_EQ(model.config().parameter_count(), count);
 }
 
+TEST(Classifier, CountsItsParametersAtAnyDepth) {
+  for (Index layers = 3; layers <= 8; ++layers) {
+    const Classifier model({.features = 5, .classes = 3, .layers = layers, .width = 7}, 1);
+    Index count = 0;
+    for (const Parameter& parameter : model.parameters().all()) count += parameter.value.size();
+    EXPECT_EQ(model.config().parameter_count(), count) << layers;
+  }
+}
+
 TEST(Classifier, GradientsMatchFiniteDifferences) {
   const Classifier model({.features = 5, .classes = 3, .layers = 4, .width = 7, .bottleneck = 3}, 7);
   // Biases far to either side keep every ReLU away from its kink.

@@ -292,6 +292,27 @@ TEST(Anvil, FollowsItsFormulasThroughEveryPhase) {
   EXPECT_LT(relative_error(parameter.value, w.tensor()), 1e-4);
 }
 
+TEST(TwoSpeedMomentum, CountsItsPhasesInStepsAndStaysInTheLast) {
+  for (const bool nesterov : {true, false}) {
+    const Parameter parameter = given({1, 1}, {0}, {0});
+    Optimizer optimizer = of_stages(parameter, -1, {stages::two_speed_momentum(nesterov), stages::descend()});
+    double fast = 0, slow = 0;
+    for (int t = 0; t < 1100; ++t) {
+      const double g = std::sin(t), b = 0.85 + 0.08 * std::min(t / 240.0, 1.0), beta = t < 514 ? b : 0.85;
+      parameter.value.span()[0] = 0;
+      parameter.gradient.span()[0] = static_cast<float>(g);
+      optimizer.step();
+      fast = beta * fast + (1 - beta) * g;
+      slow = 0.98 * slow + 0.02 * g;
+      const double mean = t < 514 ? fast : 0.4385 * fast + 0.5615 * slow;
+      ASSERT_NEAR(parameter.value.item(), nesterov ? (1 - b) * g + b * mean : mean, 1e-6) << "step " << t;
+    }
+  }
+  Settings dion = defaults("dion");
+  dion.momentum.reset();
+  EXPECT_THAT([&] { routes(dion); }, fails_with("cannot be two-speed"));
+}
+
 TEST(Dion, HasThePublishedValue) {
   const Parameter parameter = given({2, 2}, {0, 0, 0, 0}, {3, 0, 0, 4});
   Optimizer optimizer = of_stages(parameter, -1, {stages::dion(0.95, 1, Random()), stages::descend()});

@@ -26,10 +26,15 @@ inline Parameter hidden(const Shape& shape, std::optional<MatrixView> view = {},
 
 /// The named optimizer, ready to step.
 inline optim::Optimizer started(const std::vector<Parameter>& parameters, const optim::Settings& settings,
-                                optim::OptimizerOptions options = {}) {
+                                const optim::OptimizerOptions& options = {}) {
   optim::Optimizer optimizer(parameters, optim::routes(settings), options);
   optimizer.project();
   return optimizer;
+}
+
+/// Whether Adam, with its epsilon, takes a part of a hidden matrix's step.
+inline bool has_epsilon(const std::string& optimizer) {
+  return optimizer == "adamw" || optimizer == "mupadam" || optimizer == "muown" || optimizer == "dervish";
 }
 
 /// Gaussian gradients that follow from the name and the step.
@@ -45,6 +50,17 @@ inline void run_steps(optim::Optimizer& optimizer, const std::vector<Parameter>&
     draw_gradients(parameters, optimizer.steps_taken());
     optimizer.step();
   }
+}
+
+using Snapshot = std::map<std::string, std::vector<std::byte>>;
+
+/// The bits of every weight and buffer.
+inline Snapshot snapshot(const std::vector<Parameter>& parameters, const optim::Optimizer& optimizer) {
+  std::map<std::string, Tensor> tensors = optimizer.state();
+  for (const Parameter& parameter : parameters) tensors[parameter.name] = parameter.value;
+  Snapshot bits;
+  for (const auto& [key, tensor] : tensors) bits[key].assign(tensor.bytes().begin(), tensor.bytes().end());
+  return bits;
 }
 
 /// alpha·a + beta·b, on the host.

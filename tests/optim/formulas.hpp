@@ -105,7 +105,7 @@ class Momentum {
       previous_ = g;
       g = g + settings_.mona_alpha.value_or(-1 / (2 * (1 - beta))) * change_;
     }
-    const double mu = settings_.momentum;
+    const double mu = settings_.momentum.value();
     mean_ = mu * mean_ + (1 - mu) * g;
     return settings_.nesterov ? (1 - mu) * g + mu * mean_ : mean_;
   }

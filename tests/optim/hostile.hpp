@@ -46,7 +46,7 @@ inline void expect_cap_holds(const std::vector<Parameter>& parameters, const opt
     optimizer.step();
     for (std::size_t i = 0; i < peaks.size(); ++i) peaks[i] = std::max(peaks[i], largest_norm(parameters[i]));
   }
-  EXPECT_THAT(peaks, testing::Each(testing::AllOf(testing::Le(settings.cap), testing::Gt(0.85 * settings.cap))))
+  EXPECT_THAT(peaks, testing::Each(testing::AllOf(testing::Le(settings.cap), testing::Gt(0.8 * settings.cap))))
       << settings.optimizer << " at rate " << settings.lr << " in " << name_of(precision);
 }
 

@@ -9,7 +9,6 @@ namespace gyre::optim {
 namespace {
 
 using namespace test;
-using Snapshot = std::map<std::string, std::vector<std::byte>>;
 
 /// Five hidden matrices, and one parameter of each other role.
 std::vector<Parameter> small_model() {
@@ -22,15 +21,6 @@ std::vector<Parameter> small_model() {
           parameter_of("gain", Role::gain, {20}),
           parameter_of("head", Role::head, {11, 20}),
           parameter_of("bias", Role::bias, {11})};
-}
-
-/// The bits of every weight and buffer.
-Snapshot snapshot(const std::vector<Parameter>& parameters, const Optimizer& optimizer) {
-  std::map<std::string, Tensor> tensors = optimizer.state();
-  for (const Parameter& parameter : parameters) tensors[parameter.name] = parameter.value;
-  Snapshot bits;
-  for (const auto& [key, tensor] : tensors) bits[key].assign(tensor.bytes().begin(), tensor.bytes().end());
-  return bits;
 }
 
 Snapshot after_steps(const std::vector<Parameter>& parameters, const std::string& name, Index steps,
@@ -158,6 +148,10 @@ TEST(Optimizer, RefusesParametersThatItCannotStep) {
   no_gradient.gradient = {};
   EXPECT_THAT(building({weight, tied}), fails_with("tied is listed twice, the first time as w"));
   EXPECT_THAT(building({weight, hidden({2, 2})}), fails_with("w is listed twice"));
+  Parameter last_row = parameter_of("row", Role::hidden, {1, 4});
+  last_row.value = weight.value.slice(3, 1);
+  EXPECT_THAT(building({last_row, parameter_of("other", Role::hidden, {2, 2}), weight}),
+              fails_with("w is listed twice, the first time as row"));
   EXPECT_THAT(building({no_gradient}), fails_with("w needs an f32 gradient of shape [4, 4]"));
   EXPECT_THAT(building({hidden({0, 4})}), fails_with("w holds no f32 weights"));
   EXPECT_THAT(building({hidden({4, 4}, MatrixView{1, 2, 4})}), fails_with("does not cover w"));
@@ -172,6 +166,8 @@ TEST(Optimizer, RefusesABadRecipeOrOption) {
   };
   EXPECT_THAT(stepping({stages::adam(), stages::adam()}), fails_with("both create adam.mean"));
   EXPECT_THAT(stepping({stages::tangent()}), fails_with("reads frame.basis"));
+  EXPECT_THAT([] { hidden_recipe(defaults("dervish")).insert_before("step_scales", stages::descend()); },
+              fails_with("no stage step_scales; it has frame, momentum, "));
   EXPECT_THAT([&] { return Optimizer({weight}, descent(), {.clip = -1}); }, fails_with("clip must"));
   EXPECT_THAT([&] { Optimizer({weight}, descent()).step(std::nanf("")); }, fails_with("factor must be finite"));
 }

@@ -126,8 +126,6 @@ TEST_P(EachOptimizer, StepsABankAsItsMatricesSingly) {
 }
 
 TEST_P(EachOptimizer, StaysFiniteAndIgnoresTheScaleOfItsGradients) {
-  const bool has_epsilon =
-      GetParam() == "adamw" || GetParam() == "mupadam" || GetParam() == "muown" || GetParam() == "dervish";
   for (const Shape& shape : {Shape{16, 32}, Shape{7, 1}, Shape{1, 7}, Shape{1, 1}}) {
     const auto after_step = [&](float scale) {
       const Parameter parameter = hidden(shape);
@@ -136,7 +134,8 @@ TEST_P(EachOptimizer, StaysFiniteAndIgnoresTheScaleOfItsGradients) {
       return parameter.value;
     };
     for (const float scale : {1e-30F, 1e-10F, 1e15F}) {
-      EXPECT_LT(relative_error(after_step(scale), after_step(1)), has_epsilon && scale < 1 ? 1 : 1e-4)
+      EXPECT_LT(relative_error(after_step(scale), after_step(1)),
+                has_epsilon(GetParam()) && scale < 1 ? 1 : 1e-4)
           << shape.text() << " at " << scale;
     }
   }
@@ -313,10 +312,14 @@ TEST(Routes, SpareGainsAndBiasesFromDecay) {
 }
 
 TEST(Settings, RefuseAValueOutOfRangeByName) {
-  const std::map<std::string, double Settings::*> knobs{
-      {"lr", &Settings::lr},       {"adam_lr", &Settings::adam_lr},   {"weight_decay", &Settings::weight_decay},
-      {"beta1", &Settings::beta1}, {"beta2", &Settings::beta2},       {"momentum", &Settings::momentum},
-      {"floor", &Settings::floor}, {"scale_lr", &Settings::scale_lr}, {"mona_beta", &Settings::mona_beta}};
+  const std::map<std::string, double Settings::*> knobs{{"lr", &Settings::lr},
+                                                        {"adam_lr", &Settings::adam_lr},
+                                                        {"weight_decay", &Settings::weight_decay},
+                                                        {"beta1", &Settings::beta1},
+                                                        {"beta2", &Settings::beta2},
+                                                        {"floor", &Settings::floor},
+                                                        {"scale_lr", &Settings::scale_lr},
+                                                        {"mona_beta", &Settings::mona_beta}};
   for (const auto& knob : knobs) {
     for (const double value : {-0.1, 1e39, std::nan("")}) {
       Settings settings = defaults("dervish");
@@ -325,7 +328,8 @@ TEST(Settings, RefuseAValueOutOfRangeByName) {
     }
   }
   const auto validating = [](const Settings& settings) { return [=] { settings.validate(); }; };
-  EXPECT_THAT(validating({.optimizer = "muon", .momentum = 1}), fails_with("momentum must"));
+  for (const double momentum : {-0.1, 1.0, std::nan("")})
+    EXPECT_THAT(validating({.optimizer = "muon", .momentum = momentum}), fails_with("momentum must"));
   EXPECT_THAT(validating({.optimizer = "muon", .ns_steps = 0}), fails_with("ns_steps must"));
   EXPECT_THAT(validating({.optimizer = "mona", .mona_alpha = std::nan("")}), fails_with("mona_alpha must"));
   EXPECT_THAT(validating({.optimizer = "dervish", .cap = 0}), fails_with("cap must"));

@@ -143,6 +143,8 @@ void copy_to_host(void* target, const void* source, Index bytes) { twin::copy(ta
 
 void* native_stream() { return nullptr; }
 
+void in_stream(int /*gpu*/, void* /*foreign_stream*/, FunctionRef<void()> work) { work(); }
+
 void synchronize() {}
 
 }  // namespace gyre::kernels::cuda

@@ -6,7 +6,7 @@
 
 int main() {
   using namespace gyre;
-  const auto findings = kernels::parity::compare(kernels::parity::all_cases(), {&kernels::on(Device::cpu)});
+  const auto findings = kernels::parity::compare(kernels::parity::cpu_cases(), {&kernels::on(Device::cpu)});
   bool passed = !findings.empty();
   for (const kernels::parity::Finding& finding : findings) {
     fmt::print("{} {} in {}: error {:.2g}, tolerance {:.2g}, at {}\n", finding.backend, finding.kernel,
