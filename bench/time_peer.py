@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 
-import peer
 import torch
+from peer_models import Classifier, Sizes, Transformer
+from peer_optimizers import Optimizer, newton_schulz
 
 
 def captured(work: Callable[[], object], repeats: int) -> Callable[[], None]:
@@ -48,9 +49,10 @@ def median_ms(work: Callable[[], object], seconds: float, device: str) -> float:
 
 
 def time_step(args: argparse.Namespace, precision: torch.dtype, compiled: bool, fused: bool) -> float:
-    sizes = peer.Sizes(**{field.name: getattr(args, field.name) for field in fields(peer.Sizes)})
-    model = peer.Transformer(sizes, fused).to(args.device)
-    optimizer = peer.Optimizer(model, args.optimizer, precision)
+    sizes = Sizes(**{field.name: getattr(args, field.name) for field in fields(Sizes)})
+    model = Classifier(args.width, args.batch) if args.model == "mlp" else Transformer(sizes, fused)
+    model.to(args.device)
+    optimizer = Optimizer(model, args.optimizer, precision)
     if compiled:
         model.compile()
     if compiled and args.device == "cuda":
@@ -61,7 +63,7 @@ def time_step(args: argparse.Namespace, precision: torch.dtype, compiled: bool, 
         # A graph cannot capture autocast's cache.
         is_bf16, caches = precision == torch.bfloat16, args.device == "cpu"
         with torch.autocast(args.device, torch.bfloat16, enabled=is_bf16, cache_enabled=caches):
-            loss = model(torch.randint(sizes.vocabulary, (args.batch, sizes.context + 1), device=args.device))
+            loss = model(model.random_batch(args.batch, args.device))
         loss.backward()
         optimizer.step()
 
@@ -73,7 +75,7 @@ def time_polar(args: argparse.Namespace, precision: torch.dtype, compiled: bool)
     batches = [
         torch.randn(args.count, args.width, aspect * args.width).to(args.device) for aspect in (3, 1, 4, 4)
     ]
-    iterate = torch.compile(peer.newton_schulz, dynamic=False) if compiled else peer.newton_schulz
+    iterate = torch.compile(newton_schulz, dynamic=False) if compiled else newton_schulz
     return sum(
         median_ms(partial(iterate, batch, precision), args.seconds / 4, args.device) for batch in batches
     )
@@ -84,12 +86,17 @@ def main() -> None:
     parser.add_argument("what", choices=["step", "polar"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="a GPU runs captured graphs")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
-    parser.add_argument("--optimizer", choices=["muon", "dervish"], default="muon")
+    parser.add_argument("--optimizer", choices=["adamw", "muon", "dervish"], default="muon")
+    parser.add_argument("--model", choices=["transformer", "mlp"], default="transformer")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--count", type=int, default=4)
-    for field in fields(peer.Sizes):
-        parser.add_argument(f"--{field.name}", type=int, default=field.default)
+    for field in fields(Sizes):
+        flag = "--" + field.name.replace("_", "-")
+        if field.default is False:
+            parser.add_argument(flag, action="store_true")
+        else:
+            parser.add_argument(flag, type=type(field.default), default=field.default)
     args = parser.parse_args()
 
     precision = torch.bfloat16 if args.precision == "bf16" else torch.float32
@@ -97,6 +104,9 @@ def main() -> None:
     for mode, compiled in [("eager", False), ("compiled", True)]:
         if args.what == "polar":
             ways[mode] = time_polar(args, precision, compiled)
+            continue
+        if args.model == "mlp":
+            ways[mode] = time_step(args, precision, compiled, fused=False)
             continue
         for attention, fused in [("plain", False), ("fused", True)]:
             if args.device == "cuda" and not fused:

@@ -1,81 +1,10 @@
-"""Gyre's transformer, Muon and Dervish in PyTorch, under Gyre's tensor names."""
+"""Gyre's AdamW, Muon and Dervish in PyTorch."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-
-
-@dataclass(frozen=True)
-class Sizes:
-    vocabulary: int = 36
-    layers: int = 4
-    heads: int = 4
-    width: int = 128
-    context: int = 128
-
-
-class Attention(nn.Module):
-    def __init__(self, sizes: Sizes, fused: bool) -> None:
-        super().__init__()
-        self.heads, self.fused = sizes.heads, fused
-        self.qkv = nn.Linear(sizes.width, 3 * sizes.width)
-        self.out = nn.Linear(sizes.width, sizes.width)
-        pairs = sizes.width // sizes.heads // 2
-        speeds = torch.logspace(0, -4, pairs + 1, dtype=torch.float64)[:-1]
-        angles = torch.outer(torch.arange(sizes.context), speeds)
-        self.cos = nn.Buffer(angles.cos().float(), persistent=False)
-        self.sin = nn.Buffer(angles.sin().float(), persistent=False)
-        self.mask = nn.Buffer(torch.full((sizes.context,) * 2, -torch.inf).triu(1), persistent=False)
-
-    def rope(self, x: Tensor) -> Tensor:
-        even, odd = x.view(*x.shape[:-1], -1, 2).unbind(-1)
-        turned = [even * self.cos - odd * self.sin, odd * self.cos + even * self.sin]
-        return torch.stack(turned, dim=-1).view(x.shape).type_as(x)
-
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).view(*x.shape[:2], 3, self.heads, -1).transpose(1, 3).unbind(2)
-        q, k = self.rope(q), self.rope(k)
-        if self.fused:
-            heads = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        else:
-            logits = q @ k.mT * q.size(-1) ** -0.5
-            heads = torch.softmax(logits + self.mask.type_as(logits), dim=-1) @ v
-        return self.out(heads.transpose(1, 2).reshape(x.shape))
-
-
-class Block(nn.Module):
-    def __init__(self, sizes: Sizes, fused_attention: bool) -> None:
-        super().__init__()
-        width = sizes.width
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.attn = Attention(sizes, fused_attention)
-        self.mlp = nn.ModuleDict({"up": nn.Linear(width, 4 * width), "down": nn.Linear(4 * width, width)})
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.attn(self.norm1(x))
-        return x + self.mlp.down(functional.gelu(self.mlp.up(self.norm2(x))))
-
-
-class Transformer(nn.Module):
-    def __init__(self, sizes: Sizes, fused_attention: bool = True) -> None:
-        super().__init__()
-        self.sizes = sizes
-        self.embed = nn.Embedding(sizes.vocabulary, sizes.width)
-        self.blocks = nn.Sequential(*(Block(sizes, fused_attention) for _ in range(sizes.layers)))
-        self.norm = nn.LayerNorm(sizes.width)
-        self.head = nn.Linear(sizes.width, sizes.vocabulary)
-        for parameter in self.parameters():
-            if parameter.ndim == 2:
-                nn.init.normal_(parameter, std=0.02)
-
-    def forward(self, windows: Tensor) -> Tensor:
-        """The mean loss of predicting each token of [sequences, context + 1] from those before it."""
-        logits = self.head(self.norm(self.blocks(self.embed(windows[:, :-1]))))
-        return functional.cross_entropy(logits.float().flatten(0, 1), windows[:, 1:].flatten())
 
 
 def newton_schulz(wide: Tensor, precision: torch.dtype) -> Tensor:
@@ -92,7 +21,7 @@ class Bank:
 
     def __init__(self, parameters: list[Tensor], parts: int) -> None:
         self.parameters = parameters
-        self.shape = (parameters[0].size(0) // parts, parameters[0].size(1))
+        self.shape = (parameters[0].size(-2) // parts, parameters[0].size(-1))
         self.is_tall = self.shape[0] > self.shape[1]
         self.momentum = torch.zeros_like(self.read(parameters))
 
@@ -146,16 +75,16 @@ class DervishBank(Bank):
 
 
 class Optimizer:
-    """Muon or Dervish on the hidden matrices and Adam on the rest, at Gyre's default rates."""
+    """Muon or Dervish on the hidden matrices and Adam on the rest, or on all, at Gyre's default rates."""
 
     @torch.no_grad()
-    def __init__(self, model: Transformer, name: str, precision: torch.dtype) -> None:
+    def __init__(self, model: nn.Module, name: str, precision: torch.dtype) -> None:
         self.precision = precision
         hidden: defaultdict[str, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
         for key, parameter in model.named_parameters():
-            is_hidden = key.startswith("blocks") and parameter.ndim == 2
-            (hidden[key.split(".")[-2]] if is_hidden else others).append(parameter)
+            is_hidden = parameter.ndim >= 2 and key.split(".")[-2] not in ["embed", "head", "router"]
+            (hidden[key.split(".")[-2]] if is_hidden and name != "adamw" else others).append(parameter)
         self.frames = [
             DervishBank(parameters, 3 * model.sizes.heads if kind == "qkv" else 1)
             for kind, parameters in hidden.items()
