@@ -20,6 +20,8 @@ ISA_VARIABLES = ["ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRU
 ISA_VALUES = {
     "avx2": ["avx2", "AVX2", "AVX2", "Haswell"],
     "avx512": ["avx512", "AVX512_CORE", "AVX512", "SkylakeX"],
+    "avx512bf16": ["avx512", "AVX512_CORE_BF16", "AVX512_E3", "Cooperlake"],
+    "amx": ["avx512", "AVX512_CORE_AMX", "AVX512_E4", "SapphireRapids"],
 }
 
 
@@ -28,7 +30,7 @@ class Work:
     name: str
     words: str
     """For `gyre bench` and for the peer."""
-    precision: str = "bf16"
+    precision: str = "auto"
     isa: str = ""
     threads: int = 0
     optimizer: str = ""
@@ -45,9 +47,9 @@ class Work:
         )
         return limits | ({"OMP_NUM_THREADS": str(self.threads)} if self.threads else {})
 
-    def for_peer(self) -> "Work":
+    def for_peer(self, precision: str) -> "Work":
         """PyTorch trains in nothing below bf16."""
-        precision = "bf16" if self.precision == "int8" else self.precision
+        precision = "bf16" if precision == "int8" else precision
         return replace(self, name="", precision=precision, optimizer=self.peer_optimizer, peer_optimizer="")
 
 
@@ -122,14 +124,15 @@ def print_table(gyre: Path, works: list[Work], device: str = "cpu", alone: bool 
         time_gyre = partial(json_from, command, os.environ | work.environment())
         # A shared machine's speed drifts. PyTorch gets the best of its ways, so Gyre gets as many timings.
         timings = [time_gyre()]
-        ways = {} if alone else peer_ways(work.for_peer(), device)
+        precision = timings[0]["precision"]
+        ways = {} if alone else peer_ways(work.for_peer(precision), device)
         timings += [time_gyre() for _ in range(len(ways) - 1)]
         ours = min(timing["ms"] for timing in timings)
         floor = min(timing["cases"][0].get("floor_ms", 0) for timing in timings)
-        row = [work.name, work.precision, f"{ours:.4g}", f"{floor / ours:.0%}" if floor else ""]
+        row = [work.name, precision, f"{ours:.4g}", f"{floor / ours:.0%}" if floor else ""]
         if ways:
             best = min(ways, key=ways.__getitem__)
-            is_same_work = floor and work.precision != "int8" and work.optimizer == work.peer_optimizer
+            is_same_work = floor and precision != "int8" and work.optimizer == work.peer_optimizer
             row += [
                 f"{ways[best]:.4g}",
                 f"{floor / ways[best]:.0%}" if is_same_work else "",

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from compare import BENCH, Work, check_agreement, print_table
+from compare import BENCH, ISA_VALUES, Work, check_agreement, print_table
 
 
 def shape(width: int, heads: int, context: int, batch: int, vocabulary: int = 36, layers: int = 2) -> Work:
@@ -40,19 +40,9 @@ MODELS = [
     Work("MLP of width 500, batch 100", "step --model mlp --width 500 --batch 100"),
 ]
 MACHINES = [
-    Work(
-        f"{isa or 'best set'}, {threads} thread{'s' * (threads > 1)}",
-        "step --layers 2",
-        precision,
-        isa,
-        threads,
-    )
-    for isa, precision, threads in [
-        ("", "bf16", 1),
-        ("avx512", "f32", 2),
-        ("avx2", "f32", 2),
-        ("avx2", "f32", 1),
-    ]
+    Work(f"{isa}, {threads} thread{'s' * (threads > 1)}", "step --layers 2", isa=isa, threads=threads)
+    for isa in ISA_VALUES
+    for threads in [1, 2]
 ]
 # The peer has AdamW, Muon and Dervish. Any other optimizer stands beside one that does no more work.
 LIGHT = "adamw mupadam lion dion2"
@@ -85,6 +75,12 @@ COMMANDS = [
     "study verdict transfer",
     "study report transfer",
 ]
+
+
+def has_isa(gyre: Path, work: Work) -> bool:
+    command: list[str | Path] = [gyre, "bench", "gemm", "--shape", "1x1x1", "--seconds", "0.01"]
+    result = subprocess.run(command, env=os.environ | work.environment(), capture_output=True, check=False)
+    return b"GYRE_ISA" not in result.stderr
 
 
 def time_commands(gyre: Path, commands: list[str]) -> None:
@@ -132,9 +128,8 @@ def main() -> None:
                 [sys.executable, "-B", BENCH / "torch_muon.py", "--widths", "48", "200", "1000"], check=True
             )
         else:
-            print_table(
-                gyre, [work for work in steps[part] if re.search(args.only, work.name)], alone=args.alone
-            )
+            works = [work for work in steps[part] if re.search(args.only, work.name) and has_isa(gyre, work)]
+            print_table(gyre, works, alone=args.alone)
 
 
 if __name__ == "__main__":
