@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(gyre VERSION 0.1.0 LANGUAGES CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "Gyre needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "Set CXX to a newer one, and delete ${PROJECT_BINARY_DIR}.")
+endif()
 
 option(GYRE_LAB "Build the lab and its program, which need more libraries" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
@@ -11,17 +15,25 @@ option(GYRE_WERROR "Treat compiler warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Sources compile several to a text, which halves the time of a first build. Their local names must differ.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(BUILD_SHARED_LIBS OFF)
 # Where the libraries are built to go into a shared one, their functions are still inlined.
 list(APPEND CMAKE_CXX_COMPILE_OPTIONS_PIC -fno-semantic-interposition)
 # What is installed keeps to the OpenBLAS that it was built with, where a system has several.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# A path that installing must rewrite is padded with an empty entry, which would load from the working folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 # Option structs leave most fields at their defaults, which -Wextra would report.
 set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${GYRE_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")

@@ -45,8 +45,6 @@ def read_targets() -> list[Target]:
             continue
         # What changes the meaning of the code. The compiler's warnings are the build's to report.
         kept = re.findall(r"\0(-(?:isystem\0|D|I|m|std=|fopenmp)[^\0]*)", "\0".join(shlex.split(command)))
-        if name == "gyre_python":
-            kept.append("-D_Py_USE_GCC_BUILTIN_ATOMICS=1")  # Clang 14 has them, but tells Python.h otherwise.
         target = targets.setdefault(name, Target(name, "\0".join(kept).split("\0"), []))
         target.sources += included(source) if is_unity else [source]
     return list(targets.values())
@@ -58,7 +56,7 @@ def tidy(sources: dict[Path, str], flags: list[str]) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
         joined.write("\n".join(text for _, _, text in lines))
         joined.flush()
-        command = ["clang-tidy-14", "--quiet", f"--config-file={ROOT}/.clang-tidy", joined.name, "--", *flags]
+        command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT}/.clang-tidy", joined.name, "--", *flags]
         result = subprocess.run(
             [*command, "-w", "-ferror-limit=0"], capture_output=True, text=True, check=False
         )

@@ -86,9 +86,8 @@ Var exp(const Var& x) {
 }
 
 Var log(const Var& x) {
-  return record(unary("log", MapOp::log, x), {x}, [x](const Tensor& dy) {
-    add_computed_gradient(x, {MapOp::divide, dy, x.value()});
-  });
+  return record(unary("log", MapOp::log, x), {x},
+                [x](const Tensor& dy) { add_computed_gradient(x, {MapOp::divide, dy, x.value()}); });
 }
 
 Var sqrt(const Var& x) {
@@ -103,15 +102,12 @@ Var tanh(const Var& x) {
 
 Var relu(const Var& x) {
   return record(unary("relu", MapOp::clamp, x, 0, std::numeric_limits<float>::infinity()), {x},
-                [x](const Tensor& dy) {
-                  add_computed_gradient(x, {MapOp::relu_backward, x.value(), dy});
-                });
+                [x](const Tensor& dy) { add_computed_gradient(x, {MapOp::relu_backward, x.value(), dy}); });
 }
 
 Var gelu(const Var& x) {
-  return record(unary("gelu", MapOp::gelu, x), {x}, [x](const Tensor& dy) {
-    add_computed_gradient(x, {MapOp::gelu_backward, x.value(), dy});
-  });
+  return record(unary("gelu", MapOp::gelu, x), {x},
+                [x](const Tensor& dy) { add_computed_gradient(x, {MapOp::gelu_backward, x.value(), dy}); });
 }
 
 Var softmax(const Var& x, int axis) {

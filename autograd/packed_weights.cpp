@@ -25,7 +25,7 @@ PackedWeights::PackedWeights(std::vector<Var> weights, DType precision, Passes p
     require_real("pack", weight);
     require_beside("pack", weights_[0].value(), weight);
     require(weight.shape().rank() == 2, "pack: a weight is [out, in], got {}", weight.shape());
-    require(precision != DType::i8 || weight.device() == Device::cpu, "pack: only a CPU has int8 products");
+    require(kernels::on(weight.value()).multiplies(precision), "pack: only a CPU has int8 products");
     const DType own = i < first_head ? precision : stored;
     const auto elements_of = [&](const kernels::View& b) {
       constexpr Index widest_alignment = 256;

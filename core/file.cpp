@@ -39,7 +39,7 @@ File::File(const Path& path, Mode mode)
 File::~File() { close(descriptor_); }
 
 Index File::size() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail("read");
   require(!S_ISDIR(status.st_mode), "cannot read {}: it is a folder", path_.string());
   return status.st_size;

@@ -1,5 +1,6 @@
 #include "core/memory.hpp"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -40,6 +41,12 @@ void* allocate(Index bytes) {
   return data;
 }
 
+/// Under AddressSanitizer, makes a fault of touching a block past these bytes, although the pool owns the rest.
+void allow_only(void* block, Index bytes, int size_class) {
+  ASAN_POISON_MEMORY_REGION(block, bytes_of(size_class));
+  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+}
+
 /// An idle block holds the link to the next one of its size.
 struct IdleBlock {
   IdleBlock* next;
@@ -71,11 +78,12 @@ Block::Block(Index bytes, Device device) : size_class_(size_class_of(bytes)), de
   }
   if (IdleBlock*& idle = idle_blocks[size_class_]; idle != nullptr) {
     data_ = std::exchange(idle, idle->next);
-    return;
+  } else {
+    data_ = allocate(bytes_of(size_class_));
+    if (data_ == nullptr) throw Error(fmt::format("out of memory: could not get another {} bytes", bytes));
+    ++system_allocations;
   }
-  data_ = allocate(bytes_of(size_class_));
-  if (data_ == nullptr) throw Error(fmt::format("out of memory: could not get another {} bytes", bytes));
-  ++system_allocations;
+  allow_only(data_, bytes, size_class_);
 }
 
 Block::~Block() {
@@ -89,6 +97,7 @@ Block::~Block() {
     return;
   }
   thread_local const ReleaseAtThreadEnd release;
+  allow_only(data_, sizeof(IdleBlock), size_class_);
   idle_blocks[size_class_] = new (data_) IdleBlock{idle_blocks[size_class_]};
 }
 

@@ -7,14 +7,13 @@
 
 namespace gyre {
 
-Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
+Tensor::Tensor(std::shared_ptr<Block> block, const Shape& shape, DType dtype)
+    : block_(std::move(block)), data_(block_->data()), shape_(shape), dtype_(dtype) {
   require(dtype != DType::i8, "int8 is a precision of training steps and packed weights; no tensor holds it");
-  Tensor tensor;
-  tensor.block_ = std::make_shared<Block>(shape.elements() * size_of(dtype), device);
-  tensor.data_ = tensor.block_->data();
-  tensor.shape_ = shape;
-  tensor.dtype_ = dtype;
-  return tensor;
+}
+
+Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
+  return {std::make_shared<Block>(shape.elements() * size_of(dtype), device), shape, dtype};
 }
 
 Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device) {
@@ -55,13 +54,8 @@ Tensor Tensor::over(void* data, const Shape& shape, DType dtype, Device device, 
   require(data != nullptr || shape.elements() == 0, "over: there is no memory for shape {}", shape);
   require(reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) == 0,
           "over: elements of {} must be aligned to {} bytes", name_of(dtype), size_of(dtype));
-  Tensor tensor;
-  tensor.data_ = static_cast<std::byte*>(data);
-  tensor.block_.reset(new Block(tensor.data_, device),
-                      [owner = std::move(owner)](Block* block) { delete block; });
-  tensor.shape_ = shape;
-  tensor.dtype_ = dtype;
-  return tensor;
+  const auto release = [owner = std::move(owner)](Block* block) { delete block; };
+  return {{new Block(static_cast<std::byte*>(data), device), release}, shape, dtype};
 }
 
 std::span<std::byte> Tensor::bytes() const {

@@ -34,7 +34,7 @@ class Tensor {
   Index size() const { return shape_.elements(); }
   Index size(int axis) const { return shape_[axis]; }
   DType dtype() const { return dtype_; }
-  Device device() const { return block_->device(); }
+  Device device() const { return block_ ? block_->device() : Device::cpu; }
   /// Whether another handle, or another library, can reach these elements.
   bool is_shared() const { return block_.use_count() > 1 || (block_ && block_->is_foreign()); }
 
@@ -74,6 +74,8 @@ class Tensor {
   void copy_from(const Tensor& source) const;
 
  private:
+  Tensor(std::shared_ptr<Block> block, const Shape& shape, DType dtype);
+
   void require_dtype(DType expected) const;
   void require_host() const;
 

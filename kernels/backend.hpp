@@ -47,6 +47,8 @@ struct Backend {
   /// Whether it takes an optimizer's step in one piece, and the kernel for a list of those. Both may be null.
   bool (*fuses)(const FusedStep&) = nullptr;
   void (*fused_steps)(std::span<const FusedStep>) = nullptr;
+
+  bool multiplies(DType precision) const { return precision != DType::i8 || device == Device::cpu; }
 };
 
 /// Plain loops in double precision: the oracle for all the others.

@@ -70,14 +70,6 @@ endif()
 add_executable(gyre cli/main.cpp)
 target_link_libraries(gyre PRIVATE gyre_cli)
 
-# These only parse and print, and optimising them would double the time that the lab takes to build.
-set_source_files_properties(
-  cli/bench_command.cpp cli/command_line.cpp cli/geometry_command.cpp
-  cli/parity_command.cpp cli/run_commands.cpp report/report.cpp run/config_file.cpp run/settings_table.cpp
-  cli/inspect_command.cpp
-  cli/study_command.cpp study/arms_file.cpp study/registration.cpp study/study_file.cpp study/verdict.cpp support/toml.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
-
 gyre_publish(gyre-lab-targets lab)
 if(GYRE_INSTALL)
   install(TARGETS gyre)

@@ -8,7 +8,7 @@ namespace gyre {
 
 Var ParameterSet::add(const std::string& name, Role role, const Tensor& value, std::optional<MatrixView> view,
                       Index heads) {
-  require(std::ranges::count(parameters_, name, &Parameter::name) == 0, "parameter {} is added twice", name);
+  require(!std::ranges::contains(parameters_, name, &Parameter::name), "parameter {} is added twice", name);
   require(value && value.dtype() == DType::f32, "parameter {} must be an f32 tensor", name);
   const MatrixView matrices = view ? *view : MatrixView::plain(value.shape());
   require(matrices.shape().elements() == value.size(), "parameter {}: a view of {} does not cover {}", name,

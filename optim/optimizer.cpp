@@ -125,7 +125,7 @@ void Optimizer::choose_owners() {
   }
 }
 
-std::vector<Owned> Optimizer::owned(Tensor Parameter::*part) const {
+std::vector<Owned> Optimizer::owned(Tensor Parameter::* part) const {
   std::vector<Owned> tensors;
   tensors.reserve(members_.size());
   for (const Member& member : members_) tensors.push_back({member.parameter.*part, member.owner});

@@ -79,7 +79,7 @@ class Optimizer {
     return options_.peers == nullptr || member.owner == options_.peers->rank();
   }
   void choose_owners();
-  std::vector<Owned> owned(Tensor Parameter::*part) const;
+  std::vector<Owned> owned(Tensor Parameter::* part) const;
   /// Sums the peers' gradients at their owners, and gives every peer the norms of the sums.
   Tensor sum_gradients() const;
   Tensor clipped(const Tensor& gradient) const;

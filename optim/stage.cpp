@@ -1,6 +1,9 @@
 #include "optim/stage.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "core/error.hpp"
@@ -38,11 +41,8 @@ bool Recipe::is_bounded() const {
 
 void Recipe::insert_before(std::string_view stage_name, Stage stage) {
   const auto place = std::ranges::find(stages, stage_name, &Stage::name);
-  if (place == stages.end()) {
-    std::string names;
-    for (const Stage& own : stages) names.append(names.empty() ? "" : ", ").append(own.name);
-    refuse("optimizer: the recipe {} has no stage {}; it has {}", name, stage_name, names);
-  }
+  require(place != stages.end(), "optimizer: the recipe {} has no stage {}; it has {}", name, stage_name,
+          fmt::join(stages | std::views::transform(&Stage::name) | std::ranges::to<std::vector>(), ", "));
   stages.insert(place, std::move(stage));
 }
 

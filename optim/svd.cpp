@@ -40,8 +40,7 @@ Tensor as_batch(const Tensor& matrices) {
 }
 
 std::vector<double> widened(const Tensor& matrix) {
-  // LAPACK counts its workspace, a few times the matrix, in 32 bits.
-  require(matrix.size() <= std::numeric_limits<lapack_int>::max() / 8, "svd: {} is too large", matrix.shape());
+  require(matrix.size() <= most_svd_elements, "svd: {} is too large", matrix.shape());
   const std::vector<float> values = matrix.values();
   require(std::ranges::all_of(values, [](float x) { return std::isfinite(x); }),
           "svd: a matrix of shape {} is not finite", matrix.shape());

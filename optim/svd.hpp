@@ -9,6 +9,9 @@
 
 namespace gyre::optim {
 
+/// Of one matrix. LAPACK counts its workspace, a few times the matrix, in 32 bits.
+inline constexpr Index most_svd_elements = (Index{1} << 28) - 1;
+
 /// XXᵀ of one matrix X, laid wide.
 class Gram {
  public:

@@ -16,7 +16,7 @@ endfunction()
 # A script that lacks a tool exits with 77, which shows as a skip.
 function(gyre_add_script_test name script)
   add_test(NAME ${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive LABELS script)
 endfunction()
 
 gyre_add_script_test(run.InstallsBuildsAndRuns run_test.sh ${PROJECT_SOURCE_DIR}/run)

@@ -9,7 +9,7 @@ unset GYRE_CMAKE_ARGS
 mkdir tools "a b"
 cp "$1" "a b/run"
 cat >"a b/CMakeLists.txt" <<'END'
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(stand_in CXX)
 add_executable(gyre main.cpp)
 add_executable(unwanted missing_main.cpp)

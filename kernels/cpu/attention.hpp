@@ -31,8 +31,10 @@ void for_each_head(const Op& op) {
   const AttentionInputs& in = op.in;
   if (in.q.size() == 0) return;
   const Index heads = in.q.count * in.heads, panels = ceil_div(in.q.rows, panel_width);
+  constexpr Index least_queries_per_thread = 128;
   const Index left_over = heads % available_threads();
-  const Index shared = 2 * left_over <= std::min<Index>(available_threads(), in.q.rows / 128) ? left_over : 0;
+  const Index useful_threads = std::min<Index>(available_threads(), in.q.rows / least_queries_per_thread);
+  const Index shared = 2 * left_over <= useful_threads ? left_over : 0;
   const auto run = [&](Index i) {
     const bool is_shared = i >= heads - shared;
     Work work(op, Head{i / in.heads, i % in.heads, in.q.cols / in.heads, is_shared});

@@ -48,13 +48,12 @@ void finish_rows(const Gemm& op, const float* sums, const Tile& tile) {
   };
   // Calls body(value, elements, extent) with the matching elements of another operand.
   const auto beside = [&](const View& view, const auto& body) __attribute__((always_inline)) {
-    with_elements(
-        view, tile.row, tile.col, [&](auto* corner) __attribute__((always_inline)) {
-          const Index stride = view.row_stride;
-          for_each([&](Vec& value, Index row, Index col, auto extent) {
-            body(value, corner + row * stride + col, extent);
-          });
-        });
+    with_elements(view, tile.row, tile.col, [&](auto* corner) __attribute__((always_inline)) {
+      const Index stride = view.row_stride;
+      for_each([&](Vec& value, Index row, Index col, auto extent) {
+        body(value, corner + row * stride + col, extent);
+      });
+    });
   };
 
   const float alpha = op.alpha, beta = op.beta;

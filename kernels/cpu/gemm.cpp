@@ -224,8 +224,7 @@ void gemm(const Gemm& op) {
       with_format(op.precision, []<class Format>(Format) { return &multiply_slices<Format>; });
   const bool side_by_side =
       op.c.count >= available_threads() && 2.0 * op.c.size() * op.a.cols >= 2 * least_flops_per_thread;
-  parallel_for(
-      op.c.count, [&](Index i) { multiply(single_product(op, i)); }, side_by_side);
+  parallel_for(op.c.count, [&](Index i) { multiply(single_product(op, i)); }, side_by_side);
 }
 
 Index packed_bytes(const View& b, DType precision) {

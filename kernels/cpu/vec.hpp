@@ -31,14 +31,14 @@ template <class Source>
 Vec shuffle(Vec a, Vec b, Source /*source*/) {
   return [&]<int... i>(std::integer_sequence<int, i...>) {
     return __builtin_shufflevector(a, b, std::integral_constant<int, Source{}(i)>::value...);
-  }
-  (std::make_integer_sequence<int, lanes>{});
+  }(std::make_integer_sequence<int, lanes>{});
 }
 
 /// 0, 1, 2…
 inline Vec lane_numbers() {
-  return []<int... i>(std::integer_sequence<int, i...>) { return Vec{i...}; }
-  (std::make_integer_sequence<int, lanes>{});
+  return []<int... i>(std::integer_sequence<int, i...>) {
+    return Vec{i...};
+  }(std::make_integer_sequence<int, lanes>{});
 }
 
 /// Combines the lanes pairwise, in a fixed order.

@@ -27,6 +27,9 @@ set(sources
 )
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY GYRE_CUDA_SOURCES ${sources})
+# Each kernel has its own `Params` and `threads`.
+set_source_files_properties(${sources} runtime.cpp absent.cpp TARGET_DIRECTORY gyre_kernels
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(GYRE_HAS_CUDA)
   find_package(CUDAToolkit REQUIRED)

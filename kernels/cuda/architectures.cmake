@@ -76,9 +76,7 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
   message(FATAL_ERROR "Gyre needs CUDA 12.1 or later, not ${CMAKE_CUDA_COMPILER_VERSION}. "
                       "-DGYRE_CUDA=OFF builds for the CPU alone.")
 endif()
-# CMake learns these in 3.25.2.
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+# nvcc stops at C++20, and so must the headers of core and kernels, which it reads.
 set(CMAKE_CUDA_STANDARD 20)
 # Kernels call constexpr functions of core and of the standard library. fmt 9 needs telling that nvcc can.
 string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr -DFMT_USE_CONSTEXPR=1")

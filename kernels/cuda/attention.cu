@@ -28,8 +28,7 @@ template <class Scores>
 __device__ __forceinline__ float weigh(const AttentionParams& p, Softmax& softmax, Scores& scores, int half) {
   float largest = -infinity;
   for_each_value(scores, half, [&](float score, int) { largest = fmaxf(largest, score); });
-  largest = fold_lanes(
-      largest, [](float a, float b) { return fmaxf(a, b); }, 4);
+  largest = fold_lanes(largest, [](float a, float b) { return fmaxf(a, b); }, 4);
   const float peak = fmaxf(softmax.peak, largest * p.scale), drop = softmax.peak - peak,
               shrink = fast_exp2(drop);
   softmax = {peak, softmax.sum * shrink, (softmax.moment + drop * softmax.sum) * shrink};

@@ -61,7 +61,7 @@ std::vector<Finding> compare(const std::vector<Case>& cases, const std::vector<c
   for (const Case& kernel_case : cases) {
     const auto expected = run(kernel_case, oracle);
     for (const Backend* backend : backends) {
-      if (kernel_case.precision == DType::i8 && backend->device != Device::cpu) continue;
+      if (!backend->multiplies(kernel_case.precision)) continue;
       double error = 0;
       std::string description = kernel_case.description;
       try {

@@ -8,19 +8,7 @@
 namespace gyre::kernels::reference {
 namespace {
 
-using Rows = std::vector<std::vector<double>>;
-
-/// factor·XXᵀ, which for a symmetric X is its square.
-Rows gram_of(const Rows& x, double factor = 1) {
-  Rows result(x.size());
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    for (const std::vector<double>& other : x)
-      result[i].push_back(factor * std::inner_product(other.begin(), other.end(), x[i].begin(), 0.0));
-  }
-  return result;
-}
-
-double frobenius_norm(const Rows& x) {
+double frobenius_norm(const Matrix& x) {
   double squares = 0;
   for (const std::vector<double>& row : x)
     squares += std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
@@ -29,7 +17,7 @@ double frobenius_norm(const Rows& x) {
 
 /// One matrix, laid wide.
 void cap_matrix(const View& weight, double cap) {
-  Rows w(weight.rows);
+  Matrix w(weight.rows);
   for_each_element(weight, [&](Index, Index i, Index j) { w[i].push_back(get(weight, 0, i, j)); });
   if (weight.rows == 1) {
     const double factor = std::min(1.0, cap / frobenius_norm(w));
@@ -37,7 +25,7 @@ void cap_matrix(const View& weight, double cap) {
   }
 
   const double target = cap * (1 - std::min(6.0 * (weight.size() + 16) / (1 << 24), 1.0 / 32));
-  std::map<int, Rows> powers{{1, gram_of(w, 1 / (target * target))}};
+  std::map<int, Matrix> powers{{1, gram_of(w, 1 / (target * target))}};
   double k = INFINITY;
   for (int p = 1; p <= 64 && frobenius_norm(powers[p]) < 0x1p60; p *= 2) {
     k = std::pow(frobenius_norm(powers[p]), 0.5 / p);

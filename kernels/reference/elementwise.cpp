@@ -19,7 +19,7 @@ double mapped(const Map& op, double a, double b) {
     case MapOp::log: return std::log(a);
     case MapOp::sqrt: return std::sqrt(a);
     case MapOp::tanh: return std::tanh(a);
-    case MapOp::sign: return a == 0 ? 0 : std::copysign(1, a);
+    case MapOp::sign: return a > 0 ? 1 : a < 0 ? -1 : 0;
     case MapOp::agree: return a * b < 0 ? 0 : 1;
     case MapOp::quotient: return b == 0 ? 0 : op.alpha * a / b;
     case MapOp::gelu: return gelu(a);

@@ -6,8 +6,6 @@
 namespace gyre::kernels::reference {
 namespace {
 
-using Matrix = std::vector<std::vector<double>>;
-
 Matrix zeros(Index rows, Index cols) { return {static_cast<std::size_t>(rows), std::vector<double>(cols)}; }
 
 /// Rounds each group to whole 127ths of its largest magnitude.
@@ -39,16 +37,6 @@ Matrix scaled_plus_product(double scale, const Matrix& x, double weight, const M
     for (double& element : result[i]) element *= scale;
     for (std::size_t k = 0; k < x.size(); ++k) {
       for (std::size_t j = 0; j < x[k].size(); ++j) result[i][j] += weight * left[i][k] * x[k][j];
-    }
-  }
-  return result;
-}
-
-Matrix gram(const Matrix& x) {
-  Matrix result = zeros(std::ssize(x), std::ssize(x));
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    for (std::size_t j = 0; j < x.size(); ++j) {
-      for (std::size_t k = 0; k < x[i].size(); ++k) result[i][j] += x[i][k] * x[j][k];
     }
   }
   return result;
@@ -87,7 +75,7 @@ void newton_schulz(const NewtonSchulz& op) {
     for_each_element(in, [&](Index, Index i, Index j) { x[i][j] = get(in, 0, i, j) / divisor; });
     for (const Quintic& given : op.steps) {
       const Quintic step = given.in(op.precision);
-      const Matrix a = gram(x);
+      const Matrix a = gram_of(x);
       x = scaled_plus_product(step.a, x, 1, scaled_plus_product(step.b, a, step.c, a));
     }
     for_each_element(out, [&](Index, Index i, Index j) { put(out, 0, i, j, x[i][j]); });

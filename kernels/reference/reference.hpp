@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
+#include <vector>
 
 #include "kernels/kernels.hpp"
 
@@ -56,6 +58,18 @@ void for_each_element(const View& view, const Visit& visit) {
       for (Index col = 0; col < view.cols; ++col) visit(matrix, row, col);
     }
   }
+}
+
+using Matrix = std::vector<std::vector<double>>;
+
+/// factor·XXᵀ, which for a symmetric X is its square.
+inline Matrix gram_of(const Matrix& x, double factor = 1) {
+  Matrix result(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    for (const std::vector<double>& other : x)
+      result[i].push_back(factor * std::inner_product(other.begin(), other.end(), x[i].begin(), 0.0));
+  }
+  return result;
 }
 
 inline double normal_cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }

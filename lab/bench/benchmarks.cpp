@@ -94,9 +94,8 @@ Pupil pupil_of(const ModelConfig& model, Index sequences, Device device) {
   const auto& config = std::get<ClassifierConfig>(model);
   // Drawing the images would take as long as the step, so only their labels change.
   const Tensor images = Random().normal({sequences, config.features});
-  return {std::make_unique<Classifier>(config, 0, device), [=](Random random) {
-            return Batch{images, random_ids({sequences}, config.classes, random)};
-          }};
+  return {std::make_unique<Classifier>(config, 0, device),
+          [=](Random random) { return Batch{images, random_ids({sequences}, config.classes, random)}; }};
 }
 
 double floor_ms(FunctionRef<void()> work) {
@@ -125,7 +124,7 @@ Timing time_gemm(const ProductShape& shape, const BenchOptions& options) {
   const auto ms = median_ms({contender_of(device, [&] { ours.run(backend); }),
                              on_yardstick(options, [&](const kernels::Backend& blas) { theirs.run(blas); })},
                             options.seconds);
-  Timing timing{name + " " + passes[static_cast<int>(shape.pass)], ms[0], ms[1], ours.flops()};
+  Timing timing{name + " " + passes[std::to_underlying(shape.pass)], ms[0], ms[1], ours.flops()};
   if (options.yardstick.has_bf16)
     timing.extras = {{"difference", relative_distance(ours.result(), theirs.result())}};
   return timing;
@@ -193,8 +192,8 @@ Timing time_step(const ModelConfig& config, Index sequences, const optim::Settin
     compute_gradients(model, next_batch(),
                       {.precision = options.precision, .watch_logits = optimizer.reads_logits()});
   };
-  const double optimizer_ms = median_ms_after(
-      differentiate_next_batch, [&] { optimizer.step(); }, options.seconds / 4);
+  const double optimizer_ms =
+      median_ms_after(differentiate_next_batch, [&] { optimizer.step(); }, options.seconds / 4);
   Timing timing{
       settings.optimizer, ms[0], ms[1] * hidden.times, flops * hidden.times, {{"optimizer_ms", optimizer_ms}}};
   if (device == Device::cpu) timing.extras.emplace_back("floor_ms", floor_ms([&] { take_steps(1); }));

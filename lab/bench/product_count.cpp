@@ -21,22 +21,22 @@ void add(DType precision, double flops) {
   tally.flops[precision] += flops;
 }
 
-void gemm(const kernels::Gemm& op) {
+void counted_gemm(const kernels::Gemm& op) {
   add(op.precision, (op.symmetric ? 1.0 : 2.0) * op.c.size() * op.a.cols);
   tally.inner->gemm(op);
 }
 
-void attention(const kernels::Attention& op) {
+void counted_attention(const kernels::Attention& op) {
   add(op.in.q.dtype, 2.0 * op.in.q.size() * op.in.k.rows);
   tally.inner->attention(op);
 }
 
-void attention_backward(const kernels::AttentionBackward& op) {
+void counted_attention_backward(const kernels::AttentionBackward& op) {
   add(op.in.q.dtype, 4.0 * op.in.q.size() * op.in.k.rows);
   tally.inner->attention_backward(op);
 }
 
-void newton_schulz(const kernels::NewtonSchulz& op) {
+void counted_newton_schulz(const kernels::NewtonSchulz& op) {
   kernels::View x = op.x.wide();
   x.dtype = op.precision;
   const auto length = [&](kernels::Planned matrix) { return is_square(matrix) ? x.rows : x.cols; };
@@ -54,10 +54,10 @@ std::map<DType, double> count_products(FunctionRef<void()> work) {
   tally.inner = &kernels::on(Device::cpu);
   tally.flops.clear();
   kernels::Backend counting = *tally.inner;
-  counting.gemm = gemm;
-  counting.attention = attention;
-  counting.attention_backward = attention_backward;
-  counting.newton_schulz = newton_schulz;
+  counting.gemm = counted_gemm;
+  counting.attention = counted_attention;
+  counting.attention_backward = counted_attention_backward;
+  counting.newton_schulz = counted_newton_schulz;
   const kernels::UseBackend in_use(counting);
   work();
   return tally.flops;

@@ -14,10 +14,10 @@ namespace gyre::lab {
 namespace {
 
 /// No product of three sizes overflows.
-constexpr Index largest_size = 1 << 20;
+constexpr Index largest_timed_size = 1 << 20;
 
 Index size_of(const Arguments& arguments, const std::string& name) {
-  return arguments.integer(name, 1, largest_size);
+  return arguments.integer(name, 1, largest_timed_size);
 }
 
 /// Each shape of a list such as "64x32,16x16", whose form is as in "ROWSxCOLS".
@@ -27,7 +27,7 @@ std::vector<std::vector<Index>> parse_shapes(const std::string& text, std::strin
     const std::vector<std::string_view> sizes = split(shape, 'x');
     require(sizes.size() == split(form, 'x').size(), "shape must be {}, got '{}'", form, shape);
     shapes.emplace_back();
-    for (const auto size : sizes) shapes.back().push_back(parse_integer("shape", size, 1, largest_size));
+    for (const auto size : sizes) shapes.back().push_back(parse_integer("shape", size, 1, largest_timed_size));
   }
   return shapes;
 }
@@ -35,7 +35,7 @@ std::vector<std::vector<Index>> parse_shapes(const std::string& text, std::strin
 void refuse_others(const Arguments& arguments, std::initializer_list<std::string_view> used) {
   for (const char* name : {"shape", "count", "ns-schedule", "optimizer", "layers", "heads", "width", "context",
                            "batch", "vocabulary", "gpt2", "model", "attention", "qk-norm", "experts"}) {
-    require(!arguments.has(name) || std::ranges::count(used, name) > 0, "--{} would have no effect on this {}",
+    require(!arguments.has(name) || std::ranges::contains(used, name), "--{} would have no effect on this {}",
             name, arguments.text("WHAT"));
   }
 }

@@ -9,6 +9,7 @@
 #include "lab/support/terminal.hpp"
 #include "lab/tools/parity.hpp"
 #include "optim/diagnostics.hpp"
+#include "optim/svd.hpp"
 
 namespace gyre::lab {
 namespace {
@@ -98,11 +99,9 @@ Outcome inspect_bare_file(const SavedModel& saved) {
   for (const SavedTensor& matrix : matrices_among(saved.tensors())) {
     const std::string& name = matrix.entry->name;
     const MatrixView view = matrix.view();
-    // LAPACK counts its workspace in 32 bits.
-    constexpr Index most_elements = std::numeric_limits<std::int32_t>::max() / 8;
-    require(view.rows * view.cols <= most_elements,
+    require(view.rows * view.cols <= optim::most_svd_elements,
             "{} is {}, and inspect takes a matrix of at most {} elements", name, matrix.shape(),
-            format_count(most_elements));
+            format_count(optim::most_svd_elements));
     // As it is stored, transposed, and copied and widened for LAPACK.
     require_memory(20.0 * matrix.shape().elements(), name);
     for (const optim::Spectrum& spectrum :

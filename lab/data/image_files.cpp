@@ -62,7 +62,7 @@ IdxArray read_idx(const Path& path) {
 /// train-images-idx3-ubyte has train-labels-idx1-ubyte. Either may be gzipped.
 Path labels_beside(const Path& images) {
   std::string name = (images.extension() == ".gz" ? images.stem() : images.filename()).string();
-  require(name.find("images") != std::string::npos,
+  require(name.contains("images"),
           "cannot find the labels of {}: its name needs the word images, where theirs has labels",
           images.string());
   name.replace(name.rfind("images"), 6, "labels");
@@ -101,9 +101,7 @@ std::vector<Path> files_in(const Path& folder, ImagePart part) {
   const bool is_training = part == ImagePart::training;
   std::vector<Path> files;
   for (const Path& file : std::filesystem::directory_iterator(folder)) {
-    const auto has = [&](const char* words) {
-      return file.filename().string().find(words) != std::string::npos;
-    };
+    const auto has = [&](const char* words) { return file.filename().string().contains(words); };
     const bool belongs = is_cifar(file) ? has(is_training ? "data_batch" : "test_batch")
                          : is_training  ? has("train-images")
                                         : has("t10k-images") || has("test-images");

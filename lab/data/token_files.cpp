@@ -50,9 +50,8 @@ std::vector<Path> files_like(const Path& pattern) {
 
 bool has_word(const Path& path, std::string_view word) {
   std::string words = " " + path.stem().string() + " ";
-  std::ranges::replace_if(
-      words, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
-  return words.find(fmt::format(" {} ", word)) != std::string::npos;
+  std::ranges::replace_if(words, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
+  return words.contains(fmt::format(" {} ", word));
 }
 
 }  // namespace

@@ -52,8 +52,8 @@ BytePairTables tables_in(const JsonValue& file) {
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"})
     model[option].require_among("");
   for (const char* option : {"byte_fallback", "ignore_merges"}) model[option].require_among("false");
-  for (const JsonValue& step : after["processors"] ? after["processors"].items() : std::vector{after})
-    require_no_template(step);
+  for (const JsonValue& step : after["processors"].items()) require_no_template(step);
+  if (!after["processors"]) require_no_template(after);
 
   BytePairTables tables{ids_in(model["vocab"])};
   require(static_cast<bool>(model["merges"]), "{} is missing", model["merges"].place());

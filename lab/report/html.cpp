@@ -46,7 +46,7 @@ const char* colour_of(std::size_t position) {
 std::string escaped(std::string_view text) {
   std::string html;
   for (const char letter : text) {
-    const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    const bool is_markup = std::string_view("&<>\"'").contains(letter);
     html += is_markup ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
   }
   return html;

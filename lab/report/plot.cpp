@@ -11,7 +11,7 @@
 namespace gyre::lab {
 namespace {
 
-constexpr const char* style = R"(
+constexpr const char* common_settings = R"(
 set encoding utf8
 set border 3 linecolor rgb '#9aa3af'
 set tics nomirror out scale 0.5 textcolor rgb '#566070'
@@ -30,8 +30,7 @@ constexpr std::array curve_styles{"lines linewidth 2.4",
 
 /// Between single quotes, gnuplot expands no backtick, macro or escape.
 std::string quoted(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return letter < ' ' || letter == '\''; }, ' ');
+  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' ' || letter == '\''; }, ' ');
   return "'" + text + "'";
 }
 
@@ -149,7 +148,7 @@ std::optional<std::string> draw(const std::vector<Plot>& panels, Picture picture
                 "set terminal pngcairo size {},{} font 'sans-serif,9' fontscale 1.5 linewidth 1.2 "
                 "pointscale 1.5 noenhanced rounded",
                 width * 3 / 2, height * 3 / 2);
-  script += style + vertical_axis(panels);
+  script += common_settings + vertical_axis(panels);
   if (count > 1) {
     // A blank title makes room for the legend above the panels, where it covers no curve.
     script += fmt::format(

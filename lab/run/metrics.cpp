@@ -25,7 +25,7 @@ constexpr std::array<std::pair<Scope, std::string_view>, 5> metric_names{{
 
 std::optional<Scope> scope_of(std::string_view metric) {
   for (const auto& [scope, names] : metric_names) {
-    if (std::ranges::count(split(names, ' '), metric) > 0) return scope;
+    if (std::ranges::contains(split(names, ' '), metric)) return scope;
   }
   return std::nullopt;
 }

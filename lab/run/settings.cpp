@@ -129,7 +129,7 @@ RunSettings resolve_to_resume(const Given& saved, const Given& given) {
   for (std::size_t i = 0; i < rows_after.size(); ++i) {
     const std::string &name = rows_after[i].name, was = rows_before[i].print(), is = rows_after[i].print();
     const bool has_moved =
-        std::ranges::count(path_keys, name) > 0 && !was.empty() && was != "copy" && is != "copy";
+        std::ranges::contains(path_keys, name) && !was.empty() && was != "copy" && is != "copy";
     require(was == is || !rows_after[i].recorded || has_moved || name == "device",
             "cannot resume: {} is {} here, but {} in the saved run", name, is, was.empty() ? "not set" : was);
   }

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "core/error.hpp"
 #include "lab/run/settings.hpp"
 #include "lab/support/machine.hpp"
@@ -145,7 +147,7 @@ std::vector<Setting> data_settings(RunSettings& run) {
 
 std::vector<Setting> model_settings(RunSettings& run) {
   TransformerConfig& model = run.model;
-  const auto latent = [&](const char* name, Index LatentSizes::*member, const char* help) {
+  const auto latent = [&](const char* name, Index LatentSizes::* member, const char* help) {
     return derived_size(
                name, model.latent.*member, [&model, member] { return model.latent_sizes().*member; }, help)
         .only_with(model.attention == AttentionKind::latent, "--attention mla");
@@ -188,8 +190,12 @@ std::vector<Setting> model_settings(RunSettings& run) {
 
 /// For a setting that only some optimizers have.
 Setting needing(optim::Knob knob, const optim::Settings& optimizer, Setting setting) {
-  std::vector<std::string> names = optim::optimizer_names();
-  std::erase_if(names, [&](const std::string& name) { return !optim::defaults(name).has(knob); });
+  static const auto family =
+      optim::optimizer_names() | std::views::transform(optim::defaults) | std::ranges::to<std::vector>();
+  std::vector<std::string_view> names;
+  for (const optim::Settings& member : family) {
+    if (member.has(knob)) names.push_back(member.optimizer);
+  }
   return std::move(setting).only_with(optimizer.has(knob),
                                       fmt::format("--optimizer {}", fmt::join(names, "|")));
 }

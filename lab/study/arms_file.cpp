@@ -75,8 +75,7 @@ std::vector<Index> read_seeds(Section& section) {
 /// As in "muon,lr=0.02".
 std::string name_with(std::string name, const Given& values) {
   for (auto [key, value] : values) {
-    std::ranges::replace_if(
-        value, [](char letter) { return !is_plain(letter) && letter != '.'; }, '_');
+    std::ranges::replace_if(value, [](char letter) { return !is_plain(letter) && letter != '.'; }, '_');
     name += fmt::format(",{}={}", key, value);
   }
   return name;
@@ -102,10 +101,10 @@ class ArmReader {
       keys.settings[name] = value;
     }
     section.require(!keys.seeds.empty(), "", "{} needs 'seeds', of its own or the study's", section.name());
-    section.require(keys.tune[0].empty() || study_.is_post_hoc ||
-                        std::ranges::count(keys.seeds, study_.selection_seed) == 0,
-                    "seeds", "{} is tuned on seed {}, and so must be scored on others", section.name(),
-                    study_.selection_seed);
+    section.require(
+        keys.tune[0].empty() || study_.is_post_hoc || !std::ranges::contains(keys.seeds, study_.selection_seed),
+        "seeds", "{} is tuned on seed {}, and so must be scored on others", section.name(),
+        study_.selection_seed);
     study_.arms.push_back({section.name(), keys.seeds, tuned_as});
     add_points(section, keys);
     arms_[section.name()] = keys;

@@ -36,7 +36,7 @@ PassLine::PassLine(std::string text) : text_(std::move(text)) {
                (words.end() - first) % 4 == 0);
   for (auto word = first; word != words.end(); word += 4) {
     require_form((word == first || *word == "and") &&
-                 std::ranges::count(split("< <= == >= >", ' '), word[2]) > 0);
+                 std::ranges::contains(split("< <= == >= >", ' '), word[2]));
     conditions_.push_back({Operand(word[1]), std::string(word[2]), Operand(word[3])});
   }
 }
@@ -64,7 +64,7 @@ PassLine::Answer PassLine::holds(const Estimates& estimates) const {
     const char found = left < right ? '<' : left > right ? '>' : '=';
     if (std::isunordered(left, right)) {
       answer = Answer::unknown;
-    } else if (condition.relation.find(found) == std::string::npos) {
+    } else if (!condition.relation.contains(found)) {
       return Answer::no;
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -37,7 +38,7 @@ class PassLine {
 
     double number = NAN;
     std::string measure;
-    double Estimate::*part = &Estimate::value;
+    double Estimate::* part = &Estimate::value;
   };
   struct Condition {
     Operand left;

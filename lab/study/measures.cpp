@@ -45,7 +45,7 @@ std::vector<Values> values_by_point(const Record& record, const Measure& measure
 Estimate worst_mean(const Record& record, const Measure& measure) {
   std::vector<Estimate> points;
   for (const Values& values : values_by_point(record, measure)) points.push_back(estimate_mean(values));
-  const auto worst = [&](double Estimate::*part) {
+  const auto worst = [&](double Estimate::* part) {
     const auto badness = [&](const Estimate& point) { return measure.quantity.sign() * (point.*part); };
     return std::ranges::max(points, is_below, badness).*part;
   };

@@ -61,7 +61,7 @@ std::string assignments(const Given& values, const char* separator) {
 std::string format_body(const Study& study, std::map<std::string, Given> variants) {
   Given shared = variants.begin()->second;
   for (const auto& variant : variants)
-    std::erase_if(shared, [&](const auto& entry) { return std::ranges::count(variant.second, entry) == 0; });
+    std::erase_if(shared, [&](const auto& entry) { return !std::ranges::contains(variant.second, entry); });
   std::string text = fmt::format(
       "format = {}\ndate = \"{:%FT%TZ}\"\n\n[parts]\n{}\n\n[settings]\n{}\n\n[variants]\n", study_format,
       fmt::gmtime(std::time(nullptr)), assignments(study.part_hashes, "\n"), assignments(shared, "\n"));

@@ -132,7 +132,7 @@ Claim read_claim(Section& section, const Study& study) {
                   "lines must test a measure, and end with a verdict that has no 'if'");
   claim.figure = measures.emplace_back(section.text("figure", std::string(measures[0]).c_str()));
   for (const std::string& name : measures) {
-    section.require(std::ranges::count(study.measures, name, &Measure::name) > 0, "lines",
+    section.require(std::ranges::contains(study.measures, name, &Measure::name), "lines",
                     "there is no measure '{}'", name);
   }
   for (const Measure& measure : study.measures) {

@@ -60,7 +60,7 @@ std::vector<std::string> Verdict::figures(const Claim& claim) const {
   std::vector<std::string> names{claim.figure};
   for (const PassLine& line : claim.lines) {
     for (const std::string& name : line.measures()) {
-      if (std::ranges::count(names, name) == 0) names.push_back(name);
+      if (!std::ranges::contains(names, name)) names.push_back(name);
     }
   }
   for (std::string& name : names) name += " = " + figure(name);

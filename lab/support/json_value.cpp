@@ -91,7 +91,7 @@ std::string JsonValue::shown() const {
 }
 
 void JsonValue::require_among(std::string_view choices) const {
-  if (!*this || std::ranges::count(split(choices, '|'), shown()) > 0) return;
+  if (!*this || std::ranges::contains(split(choices, '|'), shown())) return;
   refuse("{} is {}, which Gyre does not implement; it takes {}", place(), shown(),
          choices.empty() ? "none" : choices);
 }

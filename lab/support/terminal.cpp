@@ -46,7 +46,7 @@ std::string format_duration(double seconds) {
 
 std::string shell_word(std::string_view text) {
   const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view("-_./,=+:@").find(letter) != std::string_view::npos;
+    return std::isalnum(letter) != 0 || std::string_view("-_./,=+:@").contains(letter);
   };
   if (std::ranges::all_of(text, is_plain)) return std::string(text);
   return fmt::format("'{}'", fmt::join(split(text, '\''), R"('\'')"));

@@ -24,7 +24,7 @@ std::vector<Case> chosen(const std::vector<Case>& cases, const std::vector<DType
     const std::pair key(each.kernel, each.precision);
     const Index total = totals[key], place = seen[key]++, taken = std::min(total, most);
     const auto taken_before = [&](Index end) { return (2 * end * taken + total) / (2 * total); };
-    const bool is_wanted = std::ranges::count(precisions, each.precision) > 0;
+    const bool is_wanted = std::ranges::contains(precisions, each.precision);
     if (is_wanted && taken_before(place + 1) > taken_before(place)) sample.push_back(each);
   }
   return sample;

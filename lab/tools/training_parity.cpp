@@ -110,7 +110,7 @@ std::vector<kernels::parity::Finding> compare_training(const std::vector<const k
     const std::vector<Observation> expected =
         observe(kernels::reference_backend(), precision, steps, optimizers);
     for (const kernels::Backend* backend : backends) {
-      if (precision == DType::i8 && backend->device != Device::cpu) continue;
+      if (!backend->multiplies(precision)) continue;
       try {
         const std::vector<Observation> actual = observe(*backend, precision, steps, optimizers);
         for (std::size_t i = 0; i < actual.size(); ++i) {

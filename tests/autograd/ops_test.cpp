@@ -87,20 +87,12 @@ std::vector<Case> simple_cases() {
       {"log", {{17}}, [](auto& v) { return log(positive(v[0])); }},
       {"sqrt", {{17}}, [](auto& v) { return sqrt(positive(v[0])); }},
       {"tanh", {{17}}, [](auto& v) { return tanh(v[0]); }},
-      {"relu",
-       {{4}},
-       [](auto& v) {
-         return relu(positive(v[0]) * constant({2, 1}, {1, -1}));
-       }},
+      {"relu", {{4}}, [](auto& v) { return relu(positive(v[0]) * constant({2, 1}, {1, -1})); }},
       {"gelu", {{17}}, [](auto& v) { return gelu(v[0]); }},
       {"sum and mean", {{3, 5}}, [](auto& v) { return sum(v[0]) * mean(v[0]); }},
       {"sum and mean of an axis", {{2, 3, 5}}, [](auto& v) { return sum(v[0], 1) * mean(v[0], -1); }},
       {"frobenius_norm", {{2, 3, 5}}, [](auto& v) { return frobenius_norm(v[0]); }},
-      {"reshape",
-       {{3, 4}},
-       [](auto& v) {
-         return reshape(tanh(v[0]), {2, 6});
-       }},
+      {"reshape", {{3, 4}}, [](auto& v) { return reshape(tanh(v[0]), {2, 6}); }},
       {"transpose", {{2, 3, 5}}, [](auto& v) { return transpose(v[0]); }},
       {"slices that overlap", {{2, 5, 3}}, [](auto& v) { return slice(v[0], 1, 1, 2) * slice(v[0], 1, 2, 2); }},
       {"concatenate", {{2, 1, 3}, {2, 4, 3}}, [](auto& v) { return concatenate(v[0], v[1], -2); }},
@@ -119,56 +111,32 @@ std::vector<Case> fused_cases() {
   return {
       {"linear",
        {{2, 3, 5}, {7, 5}, {7}, {2, 3, 7}},
-       [](auto& v) {
-         return linear(v[0], {v[1], v[2]}, {.residual = tanh(v[3])});
-       },
-       [](auto& v) {
-         return plain_linear(v[0], {v[1], v[2]}) + tanh(v[3]);
-       }},
+       [](auto& v) { return linear(v[0], {v[1], v[2]}, {.residual = tanh(v[3])}); },
+       [](auto& v) { return plain_linear(v[0], {v[1], v[2]}) + tanh(v[3]); }},
       {"linear, with its input as the residual",
        {{3, 5}, {5, 5}},
        [](auto& v) { return linear(v[0], {v[1]}, {.residual = v[0]}); },
        [](auto& v) { return matmul(v[0], transpose(v[1])) + v[0]; }},
       {"gelu_mlp",
        {{2, 3, 5}, {19, 5}, {19}, {5, 19}, {5}},
-       [](auto& v) {
-         return gelu_mlp(v[0], {v[1], v[2]}, {v[3], v[4]}, {.residual = v[0]});
-       },
-       [](auto& v) {
-         return plain_linear(gelu(plain_linear(v[0], {v[1], v[2]})), {v[3], v[4]}) + v[0];
-       }},
+       [](auto& v) { return gelu_mlp(v[0], {v[1], v[2]}, {v[3], v[4]}, {.residual = v[0]}); },
+       [](auto& v) { return plain_linear(gelu(plain_linear(v[0], {v[1], v[2]})), {v[3], v[4]}) + v[0]; }},
       {"gelu_mlp, in the tanh form",
        {{3, 5}, {19, 5}, {19}, {5, 19}, {5}},
-       [](auto& v) {
-         return gelu_mlp(v[0], {v[1], v[2]}, {v[3], v[4]}, {}, GeluForm::tanh);
-       },
-       [](auto& v) {
-         return plain_linear(plain_tanh_gelu(plain_linear(v[0], {v[1], v[2]})), {v[3], v[4]});
-       }},
+       [](auto& v) { return gelu_mlp(v[0], {v[1], v[2]}, {v[3], v[4]}, {}, GeluForm::tanh); },
+       [](auto& v) { return plain_linear(plain_tanh_gelu(plain_linear(v[0], {v[1], v[2]})), {v[3], v[4]}); }},
       {"gelu_mlp, with one layer twice",
        {{3, 5}, {5, 5}, {5}},
-       [](auto& v) {
-         return gelu_mlp(v[0], {v[1], v[2]}, {v[1], v[2]});
-       },
-       [](auto& v) {
-         return plain_linear(gelu(plain_linear(v[0], {v[1], v[2]})), {v[1], v[2]});
-       }},
+       [](auto& v) { return gelu_mlp(v[0], {v[1], v[2]}, {v[1], v[2]}); },
+       [](auto& v) { return plain_linear(gelu(plain_linear(v[0], {v[1], v[2]})), {v[1], v[2]}); }},
       {"layer_norm, beside a residual",
        {{2, 3, 9}, {9}, {9}},
-       [](auto& v) {
-         return layer_norm(v[0], {v[1], v[2], 0.1F}) + v[0];
-       },
-       [](auto& v) {
-         return plain_layer_norm(v[0], {v[1], v[2], 0.1F}) + v[0];
-       }},
+       [](auto& v) { return layer_norm(v[0], {v[1], v[2], 0.1F}) + v[0]; },
+       [](auto& v) { return plain_layer_norm(v[0], {v[1], v[2], 0.1F}) + v[0]; }},
       {"layer_norm of a constant",
        {{3}, {3}},
-       [](auto& v) {
-         return layer_norm(constant({3}, {1, 2, 4}), {v[0], v[1]});
-       },
-       [](auto& v) {
-         return plain_layer_norm(constant({3}, {1, 2, 4}), {v[0], v[1]});
-       }},
+       [](auto& v) { return layer_norm(constant({3}, {1, 2, 4}), {v[0], v[1]}); },
+       [](auto& v) { return plain_layer_norm(constant({3}, {1, 2, 4}), {v[0], v[1]}); }},
       {"embedding, tied to a head",
        {{5, 7}},
        [](auto& v) { return linear(embedding(v[0], six_ids()), {v[0]}); },
@@ -187,17 +155,11 @@ std::vector<Case> fused_cases() {
        [](auto& v) { return -5 * mean(log(softmax(v[0])) * one_hot(six_ids(), 5)); }},
       {"linear_cross_entropy",
        {{2, 3, 4}, {5, 4}, {5}},
-       [=](auto& v) {
-         return linear_cross_entropy(v[0], {v[1], v[2]}, six_ids(), {weights, 10});
-       },
-       [=](auto& v) {
-         return cross_entropy(plain_linear(v[0], {v[1], v[2]}), six_ids(), {weights, 10});
-       }},
+       [=](auto& v) { return linear_cross_entropy(v[0], {v[1], v[2]}, six_ids(), {weights, 10}); },
+       [=](auto& v) { return cross_entropy(plain_linear(v[0], {v[1], v[2]}), six_ids(), {weights, 10}); }},
       {"cross_entropy, weighted",
        {{2, 3, 5}},
-       [=](auto& v) {
-         return cross_entropy(v[0], six_ids(), {weights, 10});
-       },
+       [=](auto& v) { return cross_entropy(v[0], six_ids(), {weights, 10}); },
        [=](auto& v) {
          return -0.1F * sum(log(softmax(v[0])) * one_hot(six_ids(), 5) * Var(weights.reshape({2, 3, 1})));
        }},
@@ -332,11 +294,8 @@ TEST(Ops, TheNormOfAZeroMatrixHasAZeroGradient) {
 
 TEST(Arithmetic, RefusesShapesThatDoNotBroadcast) {
   const Tensor wide = Tensor::zeros({2, 3}), tall = Tensor::zeros({3, 2});
-  EXPECT_THAT(
-      [&] {
-        compute_into(wide, {kernels::MapOp::combine, wide, tall});
-      },
-      fails_with("[3, 2] does not broadcast to [2, 3]"));
+  EXPECT_THAT([&] { compute_into(wide, {kernels::MapOp::combine, wide, tall}); },
+              fails_with("[3, 2] does not broadcast to [2, 3]"));
   EXPECT_THAT([&] { sum_to({2}, wide); }, fails_with("[2] does not broadcast to [2, 3]"));
 }
 
@@ -383,14 +342,8 @@ TEST(Ops, RefuseOperandsThatDoNotFit) {
   const Var x = zeros({8, 64}), qkv = zeros({1, 4, 12});
   KeyValueCache short_cache{Tensor::zeros({1, 3, 8})}, narrow_cache{Tensor::zeros({1, 4, 4})};
   const std::vector<std::pair<const char*, std::function<void()>>> refusals = {
-      {"matmul: inner sizes differ, [8, 64] x [32, 16]",
-       [&] {
-         matmul(x, zeros({32, 16}));
-       }},
-      {"matmul: leading sizes differ",
-       [&] {
-         matmul(qkv, zeros({2, 12, 4}));
-       }},
+      {"matmul: inner sizes differ, [8, 64] x [32, 16]", [&] { matmul(x, zeros({32, 16})); }},
+      {"matmul: leading sizes differ", [&] { matmul(qkv, zeros({2, 12, 4})); }},
       {"matmul: expected rank 2", [&] { matmul(x, zeros({64})); }},
       {"add: shapes [8, 64] and [8] do not broadcast", [&] { x + zeros({8}); }},
       {"exp: expected f32 or bf16", [] { exp(Var(six_ids())); }},
@@ -399,18 +352,9 @@ TEST(Ops, RefuseOperandsThatDoNotFit) {
       {"has no axis 2", [&] { sum(x, 2); }},
       {"nothing to average", [] { mean(zeros({0})); }},
       {"slice: 5 entries from 60", [&] { slice(x, 1, 60, 5); }},
-      {"differ outside axis 0",
-       [&] {
-         concatenate(x, zeros({8, 63}), 0);
-       }},
-      {"linear: input [8, 64] needs a weight of [out, 64]",
-       [&] {
-         linear(x, {zeros({64, 8})});
-       }},
-      {"bias must be f32 [8]",
-       [&] {
-         linear(x, {x, zeros({64})});
-       }},
+      {"differ outside axis 0", [&] { concatenate(x, zeros({8, 63}), 0); }},
+      {"linear: input [8, 64] needs a weight of [out, 64]", [&] { linear(x, {zeros({64, 8})}); }},
+      {"bias must be f32 [8]", [&] { linear(x, {x, zeros({64})}); }},
       {"the residual must be f32 [8, 8]", [&] { linear(x, {x}, {.residual = x}); }},
       {"gelu_mlp: input [8, 8] needs", [&] { gelu_mlp(x, {x}, {x}); }},
       {"the shift must be f32 [64], got none", [&] { layer_norm(x, {zeros({64})}); }},
@@ -423,15 +367,10 @@ TEST(Ops, RefuseOperandsThatDoNotFit) {
       {"no room for 4 more", [&] { causal_attention(qkv, {.cache = &short_cache}); }},
       {"cache must be f32 [1, capacity, 8]", [&] { causal_attention(qkv, {.cache = &narrow_cache}); }},
       {"for inference only",
-       [&] {
-         differentiate({&qkv, 1}, [&] { return sum(causal_attention(qkv, {.cache = &short_cache})); });
-       }},
+       [&] { differentiate({&qkv, 1}, [&] { return sum(causal_attention(qkv, {.cache = &short_cache})); }); }},
       {"rate must be in [0, 1)", [&] { dropout(x, 1, Random()); }},
       {"targets [2, 3] do not fit logits [8, 64]", [&] { cross_entropy(x, six_ids()); }},
-      {"must count for more than 0",
-       [] {
-         cross_entropy(zeros({2, 3, 5}), six_ids(), {.divisor = 0});
-       }},
+      {"must count for more than 0", [] { cross_entropy(zeros({2, 3, 5}), six_ids(), {.divisor = 0}); }},
   };
   for (const auto& [words, attempt] : refusals) EXPECT_THAT(attempt, fails_with(words));
 }

@@ -1,7 +1,7 @@
 # Compiles .cu files of `target` as C++, with the twin's headers in place of those that hold PTX.
 function(gyre_compile_over_twin target)
   get_target_property(sources ${target} SOURCES)
-  set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
   target_include_directories(${target} BEFORE PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/twin)
   target_compile_options(${target} PRIVATE -O2 -fopenmp-simd -fno-strict-aliasing -Wno-unknown-pragmas)
   target_link_libraries(${target} PUBLIC gyre_kernels)

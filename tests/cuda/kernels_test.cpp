@@ -39,7 +39,7 @@ TEST_F(Cuda, KernelsGiveTheSameBitsInEachOrder) {
   }
 }
 
-const kernels::Backend& gpu() { return kernels::on(Device::cuda); }
+const kernels::Backend& gpu_kernels() { return kernels::on(Device::cuda); }
 
 Tensor on_gpu(const std::vector<float>& values) {
   return Tensor::of({std::ssize(values)}, values).to(Device::cuda);
@@ -47,13 +47,13 @@ Tensor on_gpu(const std::vector<float>& values) {
 
 std::vector<float> mapped(MapOp op, const std::vector<float>& values, DType dtype = DType::f32) {
   const Tensor x = on_gpu(values), one = on_gpu({1}), out = x.empty_like(x.shape(), dtype);
-  gpu().map({op, as_flat(out), as_flat(x), as_flat(one)});
+  gpu_kernels().map({op, as_flat(out), as_flat(x), as_flat(one)});
   return out.values();
 }
 
 float reduced(ReduceOp op, const std::vector<float>& values) {
   const Tensor x = on_gpu(values), out = on_gpu({0});
-  gpu().reduce({op, as_flat(out), as_flat(x)});
+  gpu_kernels().reduce({op, as_flat(out), as_flat(x)});
   return out.item();
 }
 
@@ -97,7 +97,7 @@ TEST_F(Cuda, RowsAndMatricesMayOutnumberTheGridsLimit) {
   for (const Shape& shape : {Shape{many, 2, 2}, Shape{1, many, 129}}) {
     const Tensor x = on_gpu(numbers).slice(0, shape[0] * shape[1]).reshape(shape.with(2, 1));
     const Tensor out = Tensor::zeros(shape, DType::f32, Device::cuda);
-    gpu().map({MapOp::scale, as_matrices(out), as_matrices(x)});
+    gpu_kernels().map({MapOp::scale, as_matrices(out), as_matrices(x)});
     const Tensor rows = out.reshape({x.size(), shape[2]});
     for (const Index row : {Index{0}, x.size() - 1}) EXPECT_THAT(rows[row].values(), testing::Each(row + 1));
   }
@@ -106,7 +106,7 @@ TEST_F(Cuda, RowsAndMatricesMayOutnumberTheGridsLimit) {
 TEST_F(Cuda, CrossEntropyTakesMaskedLogitsAndPassesOnANan) {
   const Tensor logits = on_gpu({-infinity, 3, 3, 0, nan, 0}).reshape({2, 3}), losses = on_gpu({0, 0});
   const Tensor gradient = logits.empty_like(), targets = Tensor::of_ids({2}, {1, 0}).to(Device::cuda);
-  gpu().cross_entropy(
+  gpu_kernels().cross_entropy(
       {losses.data(), as_matrices(gradient), as_matrices(logits), targets.data<std::int32_t>()});
   EXPECT_THAT(losses.values(), testing::ElementsAre(testing::FloatEq(std::log(2.F)), testing::IsNan()));
   EXPECT_THAT(gradient[0].values(), testing::ElementsAre(0, -0.5F, 0.5F));
@@ -114,7 +114,8 @@ TEST_F(Cuda, CrossEntropyTakesMaskedLogitsAndPassesOnANan) {
 
 Tensor attended(const Tensor& qkv) {
   const Tensor there = qkv.to(Device::cuda), out = there[0].empty_like();
-  gpu().attention({as_matrices(out), {as_matrices(there[0]), as_matrices(there[1]), as_matrices(there[2]), 1}});
+  gpu_kernels().attention(
+      {as_matrices(out), {as_matrices(there[0]), as_matrices(there[1]), as_matrices(there[2]), 1}});
   return out.to(Device::cpu);
 }
 

@@ -20,9 +20,8 @@ Tensors outcome(const Model& model, const lab::Batch& batch, DType precision) {
   Tensors all = copy_gradients(model.parameters().leaves());
   if (model.logit_peaks()) all.push_back(model.logit_peaks().clone());
   optim::Optimizer optimizer(model.parameters().all(), optim::routes(optim::defaults("muon")));
-  const std::vector<double> losses = lab::train_steps(model, optimizer, 2, [&](Index) {
-    return lab::Step{batch, {precision}};
-  });
+  const std::vector<double> losses =
+      lab::train_steps(model, optimizer, 2, [&](Index) { return lab::Step{batch, {precision}}; });
   all.push_back(Tensor::of({2}, {losses.begin(), losses.end()}));
   return all;
 }

@@ -48,14 +48,10 @@ TEST_F(CudaQueue, OpsRefuseOperandsOnTwoDevices) {
       [&] { return matmul(there, here); },
       [&] { return concatenate(here, there, 0); },
       [&] { return linear(here, {there}); },
-      [&] {
-        return linear(there, {there, row});
-      },
+      [&] { return linear(there, {there, row}); },
       [&] { return linear(there, {there}, {.residual = here}); },
       [&] { return gelu_mlp(there, {there}, {here}); },
-      [&] {
-        return layer_norm(there, {row, row});
-      },
+      [&] { return layer_norm(there, {row, row}); },
       [&] { return rope(there, rope_table(2, 2)); },
       [&] { return causal_attention(qkv, {.rope_table = rope_table(2, 2)}); }};
   for (const auto& mixture : mixtures) EXPECT_THAT(mixture, fails_with("one operand is on"));

@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Fuzzes each parser, or those named, for that many seconds:  tests/fuzz/fuzz.sh SECONDS [PARSER...]
 #
-# It needs a configured build/, and the packages clang-14 and libclang-rt-14-dev. build/fuzz/PARSER keeps the log,
+# It needs the packages clang-22, libclang-rt-22-dev and libomp-22-dev. build/fuzz/parsers/PARSER keeps the log,
 # any input that found a fault, and the corpus, from which the next call goes on.
 set -euo pipefail
 
 seconds=${1:?give the seconds for each parser}
 parsers=("${@:2}")
 ((${#parsers[@]} > 0)) || parsers=(safetensors tokens idx cifar bpe study run)
-build=$(readlink -f "$(dirname "$0")/../../build")
+cd "$(dirname "$0")/../.."
+build=$PWD/build/fuzz
+cmake --preset fuzz >/dev/null
 cmake --build "$build" --target fuzzer
 
 scratch=$(mktemp -d -p /dev/shm)
@@ -16,7 +18,7 @@ trap 'rm -rf "$scratch"' EXIT
 export OMP_NUM_THREADS=1 ASAN_OPTIONS=malloc_context_size=2
 status=0
 for parser in "${parsers[@]}"; do
-  kept=$build/fuzz/$parser
+  kept=$build/parsers/$parser
   mkdir -p "$kept/corpus" "$scratch/$parser"
   cd "$scratch/$parser"
   if GYRE_PARSER=$parser "$build/fuzzer" -max_total_time="$seconds" -max_len=10000 -timeout=20 \

@@ -277,11 +277,8 @@ TEST_F(Settings, FlagsWinAndMayLeaveAFilesKeysNoEffect) {
   const RunSettings settings = resolve(overlay(file, {{"optimizer", "muon"}, {"steps", "6"}}));
   EXPECT_EQ(settings.schedule.steps, 6);
   EXPECT_EQ(settings.optimizer.optimizer, "muon");
-  EXPECT_THAT(
-      [&] {
-        resolve(overlay(file, {{"optimizer", "muon"}, {"cap", "2"}}));
-      },
-      fails_with("cap would have no effect"));
+  EXPECT_THAT([&] { resolve(overlay(file, {{"optimizer", "muon"}, {"cap", "2"}})); },
+              fails_with("cap would have no effect"));
 }
 
 TEST_F(Settings, OneThatWouldBeIgnoredIsRefused) {

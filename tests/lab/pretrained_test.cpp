@@ -318,11 +318,8 @@ TEST_F(Pretrained, AFineTunedRunLearnsAndStandsAlone) {
                                {"out", "run"}});
   EXPECT_EQ(run.history.front()["val_nll"], before);
   EXPECT_LT(run.history.back()["val_nll"], before - 0.1);
-  EXPECT_THAT(
-      [] {
-        train({{"init", "model"}, {"data", "text"}, {"context", "7"}});
-      },
-      fails_with("positions.weight is [6, 8]"));
+  EXPECT_THAT([] { train({{"init", "model"}, {"data", "text"}, {"context", "7"}}); },
+              fails_with("positions.weight is [6, 8]"));
 
   remove_all(Path("model"));
   EXPECT_EQ(output_of("tokenize run --data text"), ids);

@@ -123,11 +123,8 @@ TEST_F(Training, ASavedRunIsNeverHarmed) {
   std::filesystem::copy("run", "before");
   EXPECT_THAT([] { train(small("run")); }, fails_with("run already holds a run"));
   EXPECT_THAT([] { train(resuming(small("run", {{"lr", "0.03"}}))); }, fails_with("lr is 0.03 here, but 0.02"));
-  EXPECT_THAT(
-      [] {
-        train(resuming(small("run", {{"optimizer", "adamw"}})));
-      },
-      fails_with("optimizer is adamw"));
+  EXPECT_THAT([] { train(resuming(small("run", {{"optimizer", "adamw"}}))); },
+              fails_with("optimizer is adamw"));
   write_file("other", test::sample_text() + "t");
   EXPECT_THAT([] { train(resuming(small("run", {{"data", "other"}}))); }, fails_with("is not the saved run's"));
   {
@@ -232,11 +229,8 @@ TEST_F(Training, StartsFromAModelOrFromBareWeights) {
   EXPECT_EQ(start("first"), nll);
   EXPECT_EQ(start("bare", {{"heads", "2"}}), nll);
 
-  EXPECT_THAT(
-      [&] {
-        start("first", {{"heads", "4"}});
-      },
-      fails_with("heads is 4, but the model of --init has 2"));
+  EXPECT_THAT([&] { start("first", {{"heads", "4"}}); },
+              fails_with("heads is 4, but the model of --init has 2"));
   EXPECT_THAT([&] { start("bare", {{"width", "32"}}); }, fails_with("embed.weight is ["));
   EXPECT_THAT([&] { start("bare", {{"layers", "1"}}); }, fails_with("holds blocks.1."));
   EXPECT_THAT([&] { start("bare", {{"layers", "3"}}); }, fails_with("lacks the weight blocks.2."));

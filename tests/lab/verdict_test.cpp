@@ -258,7 +258,7 @@ TEST(Results, TheDocsGiveWhatTheRunFilesGive) {
     ASSERT_NE(start, std::string::npos) << study.name();
     const std::string section = results.substr(start, results.find("\n## ", start + 1) - start);
     const bool has_run = record.missing_runs().empty();
-    EXPECT_EQ(section.find("Registered, and not yet run") == std::string::npos, has_run) << study.name();
+    EXPECT_EQ(!section.contains("Registered, and not yet run"), has_run) << study.name();
     if (!has_run) continue;
     const Verdict verdict(record);
     for (const Claim& claim : study.claims) {

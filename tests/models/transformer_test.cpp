@@ -176,11 +176,8 @@ TEST(ParameterSet, SharesItsMemoryWithTheLeavesAndRefusesMisfits) {
 
   const Tensor matrix = Tensor::zeros({8, 4});
   EXPECT_THAT([&] { parameters.add("bank", Role::hidden, matrix); }, fails_with("bank is added twice"));
-  EXPECT_THAT(
-      [&] {
-        parameters.add("w", Role::hidden, matrix, MatrixView{1, 4, 4});
-      },
-      fails_with("does not cover"));
+  EXPECT_THAT([&] { parameters.add("w", Role::hidden, matrix, MatrixView{1, 4, 4}); },
+              fails_with("does not cover"));
   EXPECT_THAT([&] { parameters.add("w", Role::hidden, matrix, {}, 3); }, fails_with("into 3 heads"));
   EXPECT_THAT([&] { parameters.add("w", Role::bias, Tensor::zeros({4}, DType::bf16)); }, fails_with("f32"));
 }

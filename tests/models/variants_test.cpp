@@ -131,11 +131,8 @@ TEST(Variants, RefuseWhatMakesNoSense) {
   const std::vector<Expert> experts(2, {{square}, {square}});
   EXPECT_THAT([&] { qk_norm(x, gain, gain); }, fails_with("does not hold q, k and v in heads of size 4"));
   EXPECT_THAT([&] { latent_attention({x, x, x, x, x}, {.heads = 3}); }, fails_with("the rotary parts"));
-  EXPECT_THAT(
-      [&] {
-        expert_mlp(square, experts, std::vector<Index>{2, 3});
-      },
-      fails_with("do not divide the rows"));
+  EXPECT_THAT([&] { expert_mlp(square, experts, std::vector<Index>{2, 3}); },
+              fails_with("do not divide the rows"));
   EXPECT_THAT([&] { add_to_rows(square, Tensor::of_ids({1}, {0}), square); }, fails_with("do not fit ids"));
 }
 

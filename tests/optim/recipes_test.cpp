@@ -236,11 +236,8 @@ TEST(Muon, StepsASplitProjectionPartByPart) {
     EXPECT_TRUE(
         same_bits(step.slice(first, 8), muon_step(gradient.slice(first, 8), MatrixView::plain({8, 8}))));
   }
-  EXPECT_THAT(
-      [] {
-        started({hidden({20, 8}, {}, 3)}, defaults("dervish"));
-      },
-      fails_with("20 rows do not split into 3"));
+  EXPECT_THAT([] { started({hidden({20, 8}, {}, 3)}, defaults("dervish")); },
+              fails_with("20 rows do not split into 3"));
 }
 
 TEST(NorMuon, TakesQKAndVApartIfAsked) {

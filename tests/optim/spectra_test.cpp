@@ -149,11 +149,8 @@ TEST(Svd, NeitherReadsNorChangesTheThreadCountOfOpenMp) {
 
 TEST(Svd, RefusesWhatIsNoFiniteMatrix) {
   EXPECT_THAT([] { singular_values(Tensor::zeros({4})); }, fails_with("expected matrices"));
-  EXPECT_THAT(
-      [] {
-        exact_polar(Tensor::full({2, 2}, std::nanf("")), NullSpace::keep);
-      },
-      fails_with("not finite"));
+  EXPECT_THAT([] { exact_polar(Tensor::full({2, 2}, std::nanf("")), NullSpace::keep); },
+              fails_with("not finite"));
 }
 
 Parameter holding(const Tensor& value, Role role = Role::hidden, Index heads = 1) {
@@ -188,11 +185,8 @@ TEST(Diagnostics, CoverHiddenMatricesHeadByHead) {
   EXPECT_THAT(
       (std::array{s.spectral_max, s.spectral_min, s.stable_rank, s.effective_rank, s.orthonormality_error}),
       testing::Pointwise(testing::DoubleNear(1e-6), {3.0, 0.0, 1.5, 1.5, 1.0}));
-  EXPECT_THAT(
-      [] {
-        spectra(holding(Tensor::full({2, 2}, std::nanf(""))));
-      },
-      fails_with<Diverged>("w is not finite"));
+  EXPECT_THAT([] { spectra(holding(Tensor::full({2, 2}, std::nanf("")))); },
+              fails_with<Diverged>("w is not finite"));
 }
 
 /// The layer's output for one input, as a column.

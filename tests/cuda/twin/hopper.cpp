@@ -65,7 +65,7 @@ struct GroupProduct {
   void add_to(GroupSums& sums) const {
     const Descriptor left(a), right(b);
     const std::span<std::byte> memory = twin::shared_memory();
-    const auto read = [&](float(&terms)[16], const Descriptor& operand, int outer, bool transposed) {
+    const auto read = [&](float (&terms)[16], const Descriptor& operand, int outer, bool transposed) {
       for (int depth = 0; depth < 16; ++depth) {
         const std::uint32_t address = operand.address(outer, depth, transposed);
         check(address < memory.size(), "wgmma reads outside shared memory");
@@ -89,8 +89,7 @@ struct GroupProduct {
 
 void meet_warpgroup(const char* instruction) {
   check_card();
-  together(
-      instruction, group_threads, [](void* const*) {}, nullptr);
+  together(instruction, group_threads, [](void* const*) {}, nullptr);
 }
 
 void wgmma(float (&sums)[128], std::uint64_t a, std::uint64_t b, bool a_transposed, bool b_transposed) {

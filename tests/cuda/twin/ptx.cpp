@@ -17,8 +17,7 @@ struct Lanes {
 
 template <auto execute, class Operands>
 void in_warp(const char* instruction, Operands& operands) {
-  together(
-      instruction, warp_size, [](void* const* all) { execute(Lanes<Operands>{all}); }, &operands);
+  together(instruction, warp_size, [](void* const* all) { execute(Lanes<Operands>{all}); }, &operands);
 }
 
 struct Shuffle {
@@ -101,8 +100,7 @@ void load_matrices(std::uint32_t (&words)[4], const void* row, bool transposed) 
 namespace gyre::kernels::cuda {
 
 void sync_warp() {
-  twin::together(
-      "a warp's barrier", warp_size, [](void* const*) {}, nullptr);
+  twin::together("a warp's barrier", warp_size, [](void* const*) {}, nullptr);
 }
 
 std::uint32_t ballot(bool vote) {

@@ -1,5 +1,5 @@
 # A project of a user's, which gets Gyre from GYRE_URL or else from where it is installed.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(consumer LANGUAGES CXX)
 
 if(GYRE_URL)

@@ -1,7 +1,9 @@
 # The kernels and their parity cases alone, for a cross compiler that has no Arm libraries. See parity.sh.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(gyre_arm LANGUAGES CXX)
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_CXX_EXTENSIONS OFF)
 add_compile_options(-O1 -DNDEBUG -Wno-psabi)
 
