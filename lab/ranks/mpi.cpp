@@ -59,7 +59,11 @@ class MpiRanks final : public Ranks {
     if (std::getenv("OMP_NUM_THREADS") == nullptr) set_thread_count(cores);
   }
   /// No rank gets past this before rank 0 has said its last word, which the launcher could otherwise cut off.
-  ~MpiRanks() override { MPI_Finalize(); }
+  /// They wait in a barrier, because mpirun can hang if one aborts while another is inside MPI_Finalize.
+  ~MpiRanks() override {
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Finalize();
+  }
 
   int rank() const override { return rank_; }
   int count() const override { return count_; }
