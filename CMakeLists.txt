@@ -10,6 +10,7 @@ include(CMakeDependentOption)
 cmake_dependent_option(GYRE_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL} GYRE_LAB OFF)
 option(GYRE_INSTALL "Install the libraries, and the program if it is built" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_PYTHON "Build the kernels of the Python package, as `pip install` does" OFF)
+option(GYRE_AVX512 "Build the kernels for AVX-512 and AMX, and their twins in the tests" ON)
 option(GYRE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

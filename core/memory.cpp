@@ -23,7 +23,7 @@ constexpr int size_classes = 56 * classes_per_doubling;
 
 int size_class_of(Index bytes) {
   const Index lines = std::max<Index>(ceil_div(bytes, alignment), classes_per_doubling);
-  const int doublings = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(lines))) - 4;
+  const int doublings = std::bit_width(static_cast<std::uint64_t>(lines)) - 4;
   return (doublings - 1) * classes_per_doubling + static_cast<int>(ceil_div(lines, Index{1} << doublings));
 }
 

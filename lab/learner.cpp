@@ -184,8 +184,8 @@ std::vector<double> train_steps(const Model& model, optim::Optimizer& optimizer,
   }
 
   shard_losses = shard_losses.to(Device::cpu);
-  std::vector<double> losses;
-  for (Index i = 0; i < count; ++i) losses.push_back(total(shard_losses[i]));
+  std::vector<double> losses(count);
+  for (Index i = 0; i < count; ++i) losses[i] = total(shard_losses[i]);
   ranks.agree([&] {
     try {
       optimizer.finish_steps();

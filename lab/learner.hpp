@@ -58,7 +58,7 @@ struct StepOptions {
   /// The least number of shards.
   Index accumulate = 1;
   /// This step's stream.
-  Random dropout = Random();
+  Random dropout{0};
   /// Fills the peaks of the parameters' LogitRows.
   bool watch_logits = false;
 };

@@ -42,7 +42,7 @@ struct DecayOptions {
   double strength = 0;
   DecayMode mode = DecayMode::plain;
   DecayRate rate = DecayRate::decoupled;
-  Random random = Random();
+  Random random{0};
   /// A buffer that the mask reads in place of D.
   std::string guide;
 

@@ -63,7 +63,7 @@ void report(const Attention& op, const Softmax& softmax, Index first, Index quer
 template <class Format>
 class HeadForward {
  public:
-  using Scope = typename Format::Scope;
+  using Scope = Format::Scope;
 
   HeadForward(const Attention& op, const Head& head)
       : op_(op),

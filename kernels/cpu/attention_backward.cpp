@@ -86,7 +86,7 @@ void store_unturned(const View& target, const View& gradient, const View& table,
 template <class Format>
 class HeadBackward {
  public:
-  using Scope = typename Format::Scope;
+  using Scope = Format::Scope;
 
   HeadBackward(const AttentionBackward& op, const Head& head)
       : op_(op),

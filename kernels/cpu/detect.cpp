@@ -1,4 +1,4 @@
-#ifdef __x86_64__
+#ifdef GYRE_AVX512
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,7 +19,7 @@ namespace amx { extern const Backend backend; }
 namespace neon { extern const Backend backend; }
 // clang-format on
 
-#ifdef __x86_64__
+#ifdef GYRE_AVX512
 namespace {
 
 /// Linux saves tile registers only for a process that has asked, and refuses if the CPU has none.
@@ -42,6 +42,10 @@ std::vector<const Backend*> cpu_backends() {
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return backends;
   backends.push_back(&avx2::backend);
+#elif defined(__aarch64__)
+  backends.push_back(&neon::backend);
+#endif
+#ifdef GYRE_AVX512
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return backends;
@@ -50,8 +54,6 @@ std::vector<const Backend*> cpu_backends() {
   if (!__builtin_cpu_supports("avx512bf16")) return backends;
   backends.push_back(&avx512bf16::backend);
   if (has_amx_bf16() && request_amx()) backends.push_back(&amx::backend);
-#elif defined(__aarch64__)
-  backends.push_back(&neon::backend);
 #endif
   return backends;
 }

@@ -61,7 +61,8 @@ void map(const Map& op) {
       float* result = in_place ? out.at<float>(run.matrix, run.row, run.col) : out_buffer.values;
       if (!is_copy) map_run(op, result, a_run, read_run(b, run, b_buffer), run.size);
       if (!in_place) write_run(out, run, is_copy ? a_run : result, op.accumulate);
-      if ((run.col += run_length) < out.cols) continue;
+      run.col += run_length;
+      if (run.col < out.cols) continue;
       run = run.row + 1 < out.rows ? Run{run.matrix, run.row + 1} : Run{run.matrix + 1};
     }
   });

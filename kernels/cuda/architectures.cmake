@@ -1,7 +1,7 @@
 # Chooses the GPUs to compile for, and enables CUDA if there are any. Sets GYRE_HAS_CUDA.
 
 option(GYRE_CUDA "Build the CUDA backend, if there is an nvcc and a GPU to build it for" ON)
-option(GYRE_CUDA_ALL "Compile for every supported GPU, with register spills as errors" OFF)
+option(GYRE_CUDA_ALL "Compile for every supported GPU" OFF)
 
 # The GPUs of this machine that have bf16 tensor cores. Hopper's own instructions need the target 90a.
 function(gyre_visible_architectures result)
@@ -25,9 +25,9 @@ function(gyre_why_nvcc_cannot result)
   list(GET nvcc 0 nvcc)
   set(flags ${CMAKE_CUDA_ARCHITECTURES})
   list(TRANSFORM flags REPLACE "(.+)-real" "-gencode=arch=compute_\\1,code=sm_\\1")
-  if(CMAKE_CUDA_HOST_COMPILER)
-    list(APPEND flags -ccbin=${CMAKE_CUDA_HOST_COMPILER})
-  endif()
+  set(host ${CMAKE_CUDA_HOST_COMPILER} $ENV{CUDAHOSTCXX})
+  list(GET host 0 host)
+  list(APPEND flags -ccbin=${host})
   set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/probe.cu)
   file(WRITE ${probe} "static_assert(__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201);\n")
   execute_process(COMMAND ${nvcc} -std=c++20 ${flags} -c ${probe} -o ${probe}.o
@@ -62,6 +62,11 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   find_program(CMAKE_CUDA_COMPILER nvcc PATHS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
 endif()
 
+# nvcc 13.0 refuses GCC 16, so it gets an older one where there is one.
+if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
+  find_program(CMAKE_CUDA_HOST_COMPILER NAMES g++-15 g++-14 g++-13 g++-12 ${CMAKE_CXX_COMPILER})
+endif()
+
 # GPUs that were only found, not asked for, never stop a build for the CPU.
 if(gyre_cuda_is_optional)
   gyre_why_nvcc_cannot(problem)
@@ -81,10 +86,7 @@ set(CMAKE_CUDA_STANDARD 20)
 # Kernels call constexpr functions of core and of the standard library. fmt 9 needs telling that nvcc can.
 string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr -DFMT_USE_CONSTEXPR=1")
 if(GYRE_WERROR)
-  string(APPEND CMAKE_CUDA_FLAGS " --Werror=all-warnings")
-endif()
-if(GYRE_CUDA_ALL)
-  string(APPEND CMAKE_CUDA_FLAGS " -Xptxas=--warn-on-spills,--warning-as-error")
+  string(APPEND CMAKE_CUDA_FLAGS " --Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error")
 endif()
 set(GYRE_HAS_CUDA ON)
 message(STATUS "CUDA backend: for ${CMAKE_CUDA_ARCHITECTURES}")

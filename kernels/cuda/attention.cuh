@@ -132,7 +132,7 @@ __device__ __forceinline__ void for_each_chunk(const Visit& visit) {
 template <class Tiles, int rows>
 __device__ __forceinline__ void start_loading(typename Tiles::Tile tile, const Heads& source,
                                               const Share& share, int first) {
-  using T = typename Tiles::Element;
+  using T = Tiles::Element;
   const T* const start = share.start_of<T>(source, first);
   const int present = static_cast<int>(source.view.rows) - first;
   if (source.is_aligned) {
@@ -195,7 +195,7 @@ template <class Tiles, class Scale>
 __device__ __forceinline__ void store_results(const Heads& target, const Share& share, int first,
                                               const typename Tiles::Results& results, typename Tiles::Tile tile,
                                               const Scale& scale) {
-  using T = typename Tiles::Element;
+  using T = Tiles::Element;
   const int present = static_cast<int>(target.view.rows) - first;
   sync_warp();
   for_each_own_row<Tiles>([&](int half, int row) {

@@ -45,7 +45,7 @@ struct AttentionBackwardParams {
 /// Shared memory: the block's own rows of both factors, two buffers for the other side's, and two for Figures.
 template <class Tiles>
 struct Buffers {
-  using Tile = typename Tiles::Tile;
+  using Tile = Tiles::Tile;
   static constexpr int rows = 2 * Tiles::rows + 4 * Tiles::step;
   static constexpr int bytes = Tile::bytes(rows) + 2 * Tiles::step * sizeof(Figures);
 

@@ -90,7 +90,7 @@ __device__ void verdict_kernel(const VerdictParams& p) {
 
   Verdict& verdict = *p.verdict;
   if (thread_index() != 0 || verdict.halted != 0) return;
-  const bool is_loss_finite = losses - losses == 0;
+  const bool is_loss_finite = fabs(losses) < INFINITY;
   const int culprit = !is_loss_finite ? Verdict::the_loss : norm <= largest_f32 ? nobody : first_culprit(p);
   if (culprit != nobody) {
     verdict.halted = 1;

@@ -33,7 +33,7 @@ template <class Tiles>
 struct TileParams {
   Gemm op;
   Factor a, b;
-  typename Tiles::Order order;
+  Tiles::Order order;
   /// In bricks. Block y of the grid sums part y of the depth.
   int part_depth;
   /// If the depth has several parts, their sums wait here: [part][tile][warp].
@@ -43,7 +43,7 @@ struct TileParams {
 /// A thread's part in copying an operand's bricks of one tile, depth after depth: a run of 16 bytes from each.
 template <class Tiles, Contiguous contiguous>
 class BrickFeed {
-  using T = typename Tiles::T;
+  using T = Tiles::T;
   static constexpr bool along_depth = contiguous == Contiguous::depth;
   static constexpr int run = 16 / sizeof(T), runs_per_row = brick_side / run;
   /// The threads cover this many of a brick's planes at once.
@@ -93,7 +93,7 @@ class BrickFeed {
 template <class Tiles, Contiguous left, Contiguous right>
 __device__ __forceinline__ void sum_tile(Patch (&sums)[Tiles::down][Tiles::across], const TileParams<Tiles>& p,
                                          const Corner& tile) {
-  using T = typename Tiles::T;
+  using T = Tiles::T;
   constexpr int right_offset = Tiles::bricks * brick_size<T>, ahead = Tiles::stages - 1;
   const int first = blockIdx.y * p.part_depth;
   const int steps = std::min<int>(p.part_depth, ceil_div(p.op.a.cols, brick_side) - first);

@@ -53,7 +53,7 @@ struct ReduceParams {
 
 template <class Op, int n>
 __device__ void reduce_kernel(const ReduceParams& p) {
-  using Total = typename Op::Total;
+  using Total = Op::Total;
   constexpr typename Op::Fold fold;
   const unsigned across = blockIdx.x % p.patches_across, down = blockIdx.x / p.patches_across % p.patches_down;
   const unsigned matrix = blockIdx.x / p.patches_across / p.patches_down;
@@ -76,7 +76,8 @@ __device__ void reduce_kernel(const ReduceParams& p) {
       a[k] = Row<n>(p.a, row, matrix).fetch(col);
       if constexpr (std::is_same_v<Op, Dots>) b[k] = Row<n>(p.b, row, matrix).fetch(col);
       ++fetched;
-      if ((col += n * p.lanes) >= end_col) {
+      col += n * p.lanes;
+      if (col >= end_col) {
         col = first_col;
         row += height;
       }

@@ -58,10 +58,8 @@ std::vector<double> median_ms(const std::vector<Contender>& contenders, double s
       } while (spent < seconds / (turns * contenders.size()));
     }
   }
-  std::vector<double> medians;
-  for (std::size_t i = 0; i < contenders.size(); ++i) {
-    medians.push_back(1e3 * median(times[i]) / contenders[i].repeats);
-  }
+  std::vector<double> medians(contenders.size());
+  for (std::size_t i = 0; i < medians.size(); ++i) medians[i] = 1e3 * median(times[i]) / contenders[i].repeats;
   return medians;
 }
 

@@ -14,7 +14,7 @@ namespace {
 /// 0 if it is not set.
 int number_in(const char* variable) {
   const char* value = std::getenv(variable);
-  return value != nullptr ? std::atoi(value) : 0;
+  return value != nullptr && *value != '\0' ? static_cast<int>(parse_integer(variable, value, 0, 1 << 30)) : 0;
 }
 
 int cores_of(int process) {

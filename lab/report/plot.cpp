@@ -72,8 +72,8 @@ std::string horizontal_axis(const Plot& plot) {
 std::string vertical_axis(const std::vector<Plot>& panels) {
   const Plot& first = panels.front();
   if (!first.rows.empty()) {
-    std::vector<std::string> ticks;
-    for (const std::string& row : first.rows) ticks.push_back(fmt::format("{} -{}", quoted(row), ticks.size()));
+    std::vector<std::string> ticks(first.rows.size());
+    for (std::size_t i = 0; i < ticks.size(); ++i) ticks[i] = fmt::format("{} -{}", quoted(first.rows[i]), i);
     return fmt::format("set yrange [{}:0.5]\nset ytics ({})\n", 0.5 - first.rows.size(), fmt::join(ticks, ","));
   }
   Range range;

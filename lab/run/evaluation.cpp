@@ -137,9 +137,8 @@ Score score(const Transformer& model, const Tokens& tokens, Index context, DType
   });
   const TransformerConfig& config = model.config();
   const Index count = std::ssize(starts) * context;
-  std::vector<double> loads;
-  for (const Index load : totals.loads)
-    loads.push_back(1.0 * load * config.experts / (count * config.active_experts));
+  std::vector<double> loads(std::from_range, totals.loads);
+  for (double& load : loads) load = load * config.experts / (count * config.active_experts);
   return {.tokens = count,
           .nll = totals.loss / count,
           .attention_entropy = totals.entropy / count / (config.layers * config.heads),

@@ -4,7 +4,7 @@
 
 namespace gyre::lab {
 
-const Path& create_folder(const Path& folder) {
+Path create_folder(const Path& folder) {
   std::error_code fault;
   create_directories(folder, fault);
   if (!fault) return folder;

@@ -15,7 +15,7 @@ bool holds_run(const Path& folder);
 void require_no_run_file(const Path& output);
 
 /// With its parents. Returns its argument.
-const Path& create_folder(const Path& folder);
+Path create_folder(const Path& folder);
 
 /// Creates runs/LABEL-N, with the first N that is free.
 Path create_numbered_folder(std::string_view label);

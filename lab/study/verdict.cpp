@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "lab/study/measures.hpp"
@@ -113,8 +114,7 @@ std::string Verdict::text() const {
   std::string text = fmt::format("{}\n{}\n\n{}", study_.heading(), provenance(), format_table(arms()));
   if (!study_.measures.empty()) text += "\n" + format_table(measures());
   for (const Claim& claim : study_.claims) {
-    std::vector<std::string> lines;
-    for (const PassLine& line : claim.lines) lines.push_back(line.text());
+    const auto lines = claim.lines | std::views::transform(&PassLine::text) | std::ranges::to<std::vector>();
     text +=
         fmt::format("\n{}: {}\n  claim   {}\n  lines   {}\n  figure  {}\n", claim.name, of(claim), claim.says,
                     fmt::join(lines, "\n          else "), fmt::join(figures(claim), "\n          "));

@@ -72,7 +72,8 @@ std::int32_t choose_token(std::span<const float> logits, const SampleOptions& op
   double rest = draw * total;
   for (Index i = 0; i + 1 < std::ssize(ids); ++i) {
     if (i == sorted) sort_up_to(16 * (sorted + 4));
-    if ((rest -= odds(ids[i])) < 0) return ids[i];
+    rest -= odds(ids[i]);
+    if (rest < 0) return ids[i];
   }
   return ids.back();
 }

@@ -3,7 +3,7 @@ function(gyre_compile_over_twin target)
   get_target_property(sources ${target} SOURCES)
   set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
   target_include_directories(${target} BEFORE PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/twin)
-  target_compile_options(${target} PRIVATE -O2 -fopenmp-simd -fno-strict-aliasing -Wno-unknown-pragmas)
+  target_compile_options(${target} PRIVATE $<IF:$<CONFIG:Sanitized>,-O1,-O2> -fopenmp-simd -fno-strict-aliasing -Wno-unknown-pragmas)
   target_link_libraries(${target} PUBLIC gyre_kernels)
 endfunction()
 
@@ -31,7 +31,7 @@ add_library(gyre_cuda_tests OBJECT gpu.cpp
             training_test.cpp
 )
 target_link_libraries(gyre_cuda_tests PUBLIC gyre_lab GTest::gmock)
-target_compile_options(gyre_cuda_tests PRIVATE -O0)
+target_compile_options(gyre_cuda_tests PRIVATE ${test_options})
 
 gyre_add_tests(cuda_twin SOURCES on_twin.cpp small_gpu_test.cpp LIBRARIES gyre_cli gyre_cuda_tests gyre_cuda_twin)
 

@@ -192,9 +192,9 @@ TEST_P(CudaPolar, LargeMatricesShareTheirProductsOrGoStageByStage) {
 }
 
 TEST_P(CudaPolar, ListsMayOutgrowALaunch) {
-  std::vector<Parameter> parameters;
-  for (Index i = 0; i < 70; ++i) {
-    parameters.push_back(parameter_of(std::to_string(i), i < 26 ? Role::hidden : Role::bias, {4, 6 + i % 2}));
+  std::vector<Parameter> parameters(70);
+  for (Index i = 0; i < std::ssize(parameters); ++i) {
+    parameters[i] = parameter_of(std::to_string(i), i < 26 ? Role::hidden : Role::bias, {4, 6 + i % 2});
   }
   Settings settings = optim::defaults("muon");
   settings.ns_steps = 2;

@@ -160,8 +160,9 @@ kernels::Verdict verdict_on(Device device, const std::vector<Tensor>& gradients,
 }
 
 TEST_F(CudaQueue, TheCheckOfAStepAgreesWithTheHosts) {
-  std::vector<Tensor> gradients;
-  for (Index i = 0; i < 170; ++i) gradients.push_back(Random(i).normal({i % 83 == 0 ? 9001 : 2 + i}));
+  std::vector<Tensor> gradients(170);
+  for (Index i = 0; i < std::ssize(gradients); ++i)
+    gradients[i] = Random(i).normal({i % 83 == 0 ? 9001 : 2 + i});
   const auto expect_agreement = [&](float loss, std::optional<int> culprit) {
     const kernels::Verdict found = verdict_on(gpu, gradients, loss),
                            expected = verdict_on(Device::cpu, gradients, loss);

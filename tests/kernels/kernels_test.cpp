@@ -18,9 +18,7 @@ constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 class Isa : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    std::vector<const Backend*> present = cpu_backends();
-    present.insert(present.end(), {&avx512_twin::backend, &avx512bf16_twin::backend, &amx_twin::backend});
-    for (const Backend* candidate : present) {
+    for (const Backend* candidate : cpu_backends_and_twins()) {
       if (GetParam() == candidate->name) backend = candidate;
     }
     if (backend == nullptr) GTEST_SKIP() << "this CPU lacks " << GetParam();

@@ -371,8 +371,11 @@ class Drawn : public testing::TestWithParam<Family> {
 
   /// Few CPUs have AMX, whose tiles differ from the others' in every size, so its twin stands in.
   static std::vector<const Backend*> backends() {
-    std::vector<const Backend*> present = cpu_backends();
-    if (!GetParam().is_large) present.push_back(&amx_twin::backend);
+    std::vector<const Backend*> present = cpu_backends_and_twins();
+    std::erase_if(present, [](const Backend* backend) {
+      const std::string_view name = backend->name;
+      return name.ends_with("twin") && (name != "amx_twin" || GetParam().is_large);
+    });
     return present;
   }
 

@@ -129,7 +129,8 @@ void choose_warp(Fiber* from) {
 void suspend(const char* doing) {
   Thread& thread = running_thread();
   thread.doing = doing;
-  if ((running_warp().ready &= ~running_lane()) == 0) return choose_warp(&thread.fiber);
+  running_warp().ready &= ~running_lane();
+  if (running_warp().ready == 0) return choose_warp(&thread.fiber);
   resume(&thread.fiber, next_thread_of(cluster.running / warp_size));
 }
 
