@@ -77,11 +77,19 @@ void layer_backward(const Linear& layer, const Tensor& x, const Tensor& dy, Func
   };
   const auto to_bias = [&] { add_bias_gradient(layer.bias, dy); };
   const auto is_x = [&](const Var& operand) { return operand && operand.value().address() == x.address(); };
-  if (!is_x(layer.weight) && !is_x(layer.bias))
-    return kernels::in_any_order(dy.device(), {to_input, to_weight, to_bias});
-  to_input();
-  to_weight();
-  to_bias();
+  if (is_x(layer.weight) || is_x(layer.bias)) {
+    to_input();
+    to_weight();
+    to_bias();
+  } else if (dy.device() == Device::cpu && can_finish_gradient(layer.weight)) {
+    // A shard that is level with this one does its dx meanwhile, so neither waits.
+    to_weight();
+    finish_gradient(layer.weight);
+    to_input();
+    to_bias();
+  } else {
+    kernels::in_any_order(dy.device(), {to_input, to_weight, to_bias});
+  }
 }
 
 /// hidden = gelu(z), z being the layer's result on x. `slope`, if present, receives gelu′(z).

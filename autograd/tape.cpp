@@ -96,6 +96,9 @@ class Tape {
 
   bool is_at_loss() const { return is_at_loss_; }
 
+  bool can_finish(Index leaf) const { return uses_left_[leaf] == 1 && gates_[leaf].is_open(shard_); }
+  void finish(Index leaf) { gates_[leaf].leave(shard_); }
+
   GradientSlot slot_of_leaf(const Var::Node& node) {
     LeafGate& gate = gates_[node.leaf];
     require(gate.enter(shard_), "a backward wrote to leaf {}, which its op did not record", node.leaf);
@@ -169,8 +172,11 @@ void differentiate_into(const Tensor& losses, std::span<const Var> leaves, Funct
 }
 
 void for_each_shard(Device device, Index shards, FunctionRef<void(Index shard)> work) {
-  if (concurrent_shards(device, shards) > 1) return parallel_for(shards, work);
-  for (Index shard = 0; shard < shards; ++shard) work(shard);
+  const Index at_once = concurrent_shards(device, shards);
+  // One left over would leave every other thread idle, so its kernels take them.
+  const Index side_by_side = at_once > 1 ? shards - (shards % at_once == 1 ? 1 : 0) : 0;
+  parallel_for(side_by_side, work);
+  for (Index shard = side_by_side; shard < shards; ++shard) work(shard);
 }
 
 Index concurrent_shards(Device device, Index shards) {
@@ -200,6 +206,13 @@ GradientSlot gradient_slot(const Var& input) {
   if (node.gradient) return {node.gradient, true};
   node.gradient = node.value.empty_like();
   return {node.gradient, false};
+}
+
+bool can_finish_gradient(const Var& input) { return input.node().leaf >= 0 && tape().can_finish(input.node().leaf); }
+
+void finish_gradient(const Var& input) {
+  require(can_finish_gradient(input), "finish_gradient: the input is no leaf on its last use");
+  tape().finish(input.node().leaf);
 }
 
 void add_gradient(const Var& input, Tensor gradient) {

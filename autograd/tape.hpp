@@ -51,6 +51,11 @@ struct GradientSlot {
 };
 GradientSlot gradient_slot(const Var& input);
 
+/// Whether the input is a leaf whose slot would not wait, and which no other op will write to.
+bool can_finish_gradient(const Var& input);
+/// Lets the next shard at such a leaf's gradient, before the running backward ends.
+void finish_gradient(const Var& input);
+
 /// Adds to an input's gradient, if it is tracked. A tensor that nothing else holds is taken without a copy.
 void add_gradient(const Var& input, Tensor gradient);
 

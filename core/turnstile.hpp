@@ -13,6 +13,8 @@ class alignas(64) Turnstile {
   /// Waits for every earlier turn to leave. False if this one has left already.
   bool enter(Index turn) const;
   void leave(Index turn);
+  /// Whether `enter` would return at once.
+  bool is_open(Index turn) const { return turn_.load(std::memory_order_relaxed) >= turn; }
 
  private:
   std::atomic<Index> turn_ = 0;

@@ -6,7 +6,7 @@ target_compile_options(gyre_kernels PRIVATE $<$<CONFIG:Sanitized>:-O2>)
 
 # Compiles the CPU kernels into `library` once more, in the namespace gyre::kernels::<isa>.
 function(gyre_add_isa library isa vectors)
-  set(sources attention attention_backward backend cross_entropy elementwise embedding gemm layer_norm
+  set(sources adam attention attention_backward backend cross_entropy elementwise embedding gemm layer_norm
               low_rank newton_schulz reduce rope)
   list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cpu/\\0.cpp")
   add_library(gyre_${isa} OBJECT ${sources})

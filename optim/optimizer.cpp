@@ -190,6 +190,7 @@ Update Optimizer::update_of(const Member& member, float schedule_factor) const {
 }
 
 void Optimizer::step_member(Member& member, float schedule_factor) const {
+  if (const auto step = fused_step(member, schedule_factor)) return kernels::on(device_).fused_steps({&*step, 1});
   Update update = update_of(member, schedule_factor);
   update.direction = update.gradient = clipped(update.gradient);
   for (const Stage& stage : recipe_of(member.parameter.role).stages) {
@@ -207,20 +208,21 @@ std::optional<kernels::FusedStep> Optimizer::fused_step(const Member& member, fl
 }
 
 void Optimizer::step_members(float schedule_factor) {
-  std::vector<kernels::FusedStep> fused;
-  std::vector<Member*> staged;
+  // A GPU takes its fused steps as one list. On a CPU each is a job among the others.
+  std::vector<kernels::FusedStep> listed;
+  std::vector<Member*> jobs;
   std::vector<double> costs;
   for (std::size_t i = 0; i < members_.size(); ++i) {
     if (!owns(members_[i])) continue;
-    if (const auto step = fused_step(members_[i], schedule_factor)) {
-      fused.push_back(*step);
+    if (const auto step = device_ != Device::cpu ? fused_step(members_[i], schedule_factor) : std::nullopt) {
+      listed.push_back(*step);
     } else {
-      staged.push_back(&members_[i]);
+      jobs.push_back(&members_[i]);
       costs.push_back(costs_[i]);
     }
   }
-  if (!fused.empty()) kernels::on(device_).fused_steps(fused);
-  kernels::side_by_side(device_, costs, [&](Index i) { step_member(*staged[i], schedule_factor); });
+  if (!listed.empty()) kernels::on(device_).fused_steps(listed);
+  kernels::side_by_side(device_, costs, [&](Index i) { step_member(*jobs[i], schedule_factor); });
   if (!caps_.empty()) kernels::on(device_).cap(caps_);
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/cap_plan.hpp"
 #include "kernels/cpu/cpu.hpp"
 
@@ -32,6 +34,9 @@ constinit const Backend backend{
     .newton_schulz = newton_schulz,
     .cap = [](std::span<const Cap> caps) { cap_on_host(caps, backend); },
     .spin_multipliers = spin_multipliers,
+    // The other rules spend their time in products, beside which a few more passes over memory are free.
+    .fuses = [](const FusedStep& step) { return step.rule == FusedStep::Rule::adam; },
+    .fused_steps = [](std::span<const FusedStep> steps) { std::ranges::for_each(steps, adam_step); },
 };
 
 }  // namespace gyre::kernels::GYRE_ISA

@@ -18,7 +18,9 @@ void reduce(const Reduce& given);
 double sum_of_squares(const float* values, Index count);
 void dropout(const Dropout& op);
 void uniform(const Uniform& op);
+
 void adam(const Adam& op);
+void adam_step(const FusedStep& step);
 
 void gram_schmidt(const GramSchmidt& op);
 void top_choices(const TopChoices& op);

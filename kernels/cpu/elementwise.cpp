@@ -92,23 +92,4 @@ void uniform(const Uniform& op) {
   });
 }
 
-void adam(const Adam& op) {
-  const auto constant = [](double value) { return splat(static_cast<float>(value)); };
-  const Vec beta1 = constant(op.beta1), rest1 = constant(1 - op.beta1);
-  const Vec beta2 = constant(op.beta2), rest2 = constant(1 - op.beta2);
-  const Vec correction1 = constant(1 / (1 - std::pow(op.beta1, static_cast<double>(op.step))));
-  const Vec correction2 = constant(1 / (1 - std::pow(op.beta2, static_cast<double>(op.step))));
-  parallel_ranges(op.size, streaming_grain, [&](Index first, Index last) {
-    for_each_vector(last - first, [&](Index offset, auto extent) {
-      const Index i = first + offset;
-      const Vec gradient = load(op.gradient + i, extent);
-      const Vec mean = beta1 * load(op.mean + i, extent) + rest1 * gradient;
-      const Vec square = beta2 * load(op.square + i, extent) + rest2 * gradient * gradient;
-      store(op.mean + i, mean, extent);
-      store(op.square + i, square, extent);
-      store(op.direction + i, correction1 * mean / (sqrt(correction2 * square) + op.epsilon), extent);
-    });
-  });
-}
-
 }  // namespace gyre::kernels::GYRE_ISA
