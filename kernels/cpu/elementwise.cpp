@@ -41,14 +41,38 @@ void map_run(const Map& op, float* out, const float* a, const float* b, Index si
   }
 }
 
+/// A copy between contiguous rows, of any dtypes. Short rows would otherwise cost more to find than to move.
+void copy_rows(const View& out, const View& in, bool accumulate) {
+  parallel_ranges(out.count * out.rows, row_grain(out.cols), [&](Index first, Index last) {
+    with_elements(out, [=]<class To>(To*) {
+      with_elements(in, [=]<class From>(From*) {
+        Index matrix = first / out.rows, row = first % out.rows;
+        for (Index i = first; i < last; ++i) {
+          To* target = out.at<To>(matrix, row);
+          const From* source = in.at<From>(matrix, row);
+          for_each_vector(out.cols, [&](Index j, auto extent) {
+            const Vec value = load(source + j, extent);
+            store(target + j, accumulate ? value + load(target + j, extent) : value, extent);
+          });
+          if (++row < out.rows) continue;
+          row = 0;
+          ++matrix;
+        }
+      });
+    });
+  });
+}
+
 }  // namespace
 
 void map(const Map& op) {
   if (op.out.size() == 0) return;
   View out = op.out, a = op.a.broadcast_to(out), b = op.b.broadcast_to(out);
   lengthen_rows({&out, &a, &b});
-  const bool in_place = holds_plain_runs(out) && !op.accumulate;
-  const bool is_copy = op.op == MapOp::scale && op.alpha == 1 && !in_place;
+  const bool is_identity = op.op == MapOp::scale && op.alpha == 1;
+  if (is_identity && out.cols <= run_length && out.col_stride == 1 && a.col_stride == 1)
+    return copy_rows(out, a, op.accumulate);
+  const bool in_place = holds_plain_runs(out) && !op.accumulate, is_copy = is_identity && !in_place;
   const Index runs_per_row = ceil_div(out.cols, run_length);
   const Index grain = row_grain(std::min(out.cols, run_length));
   parallel_ranges(out.count * out.rows * runs_per_row, grain, [&](Index first, Index last) {
