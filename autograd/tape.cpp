@@ -208,7 +208,9 @@ GradientSlot gradient_slot(const Var& input) {
   return {node.gradient, false};
 }
 
-bool can_finish_gradient(const Var& input) { return input.node().leaf >= 0 && tape().can_finish(input.node().leaf); }
+bool can_finish_gradient(const Var& input) {
+  return input.node().leaf >= 0 && tape().can_finish(input.node().leaf);
+}
 
 void finish_gradient(const Var& input) {
   require(can_finish_gradient(input), "finish_gradient: the input is no leaf on its last use");

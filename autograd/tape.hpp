@@ -23,7 +23,7 @@ double differentiate(std::span<const Var> leaves, Index shards, FunctionRef<Var(
 /// The same, with one shard for each element of `losses`, where their losses go. Nothing waits for a GPU.
 void differentiate_into(const Tensor& losses, std::span<const Var> leaves, FunctionRef<Var(Index shard)> loss);
 
-/// Runs shards side by side; or one by one, on a GPU and when they are so few that threaded kernels do better.
+/// Runs shards side by side; or one by one, on a GPU and where so few are left that threaded kernels do better.
 void for_each_shard(Device device, Index shards, FunctionRef<void(Index shard)> work);
 /// How many shards that keeps in memory at once.
 Index concurrent_shards(Device device, Index shards);

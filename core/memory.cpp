@@ -1,7 +1,9 @@
 #include "core/memory.hpp"
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -42,9 +44,11 @@ void* allocate(Index bytes) {
 }
 
 /// Under AddressSanitizer, makes a fault of touching a block past these bytes, although the pool owns the rest.
-void allow_only(void* block, Index bytes, int size_class) {
+void allow_only([[maybe_unused]] void* block, [[maybe_unused]] Index bytes, [[maybe_unused]] int size_class) {
+#ifdef __SANITIZE_ADDRESS__
   ASAN_POISON_MEMORY_REGION(block, bytes_of(size_class));
   ASAN_UNPOISON_MEMORY_REGION(block, bytes);
+#endif
 }
 
 /// An idle block holds the link to the next one of its size.

@@ -16,6 +16,13 @@ namespace {
 std::atomic<int> configured_threads = std::min(omp_get_max_threads(), max_thread_count);
 thread_local bool inside_task = false;
 
+std::vector<Index> costliest_first(std::span<const double> costs) {
+  std::vector<Index> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](Index job) { return costs[job]; });
+  return order;
+}
+
 }  // namespace
 
 int thread_count() { return configured_threads; }
@@ -67,10 +74,7 @@ void parallel_ranges(Index count, Index grain, FunctionRef<void(Index, Index)> t
 
 void parallel_jobs(std::span<const double> costs, FunctionRef<void(Index)> job) {
   constexpr double least_cost_per_thread = 1e8;
-  std::vector<Index> order(costs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](Index a, Index b) { return costs[a] > costs[b]; });
-
+  const std::vector<Index> order = costliest_first(costs);
   const double threads = available_threads();
   double remaining = std::accumulate(costs.begin(), costs.end(), 0.0);
   auto next = order.begin();
@@ -81,6 +85,17 @@ void parallel_jobs(std::span<const double> costs, FunctionRef<void(Index)> job) 
     remaining -= cost;
   }
   parallel_for(order.end() - next, [&](Index i) { job(next[i]); });
+}
+
+std::vector<std::vector<Index>> deal_jobs(std::span<const double> costs, int workers, double cost_of_starting) {
+  std::vector<std::vector<Index>> shares(workers);
+  std::vector<double> loads(workers);
+  for (const Index job : costliest_first(costs)) {
+    const auto lightest = std::ranges::min_element(loads) - loads.begin();
+    shares[lightest].push_back(job);
+    loads[lightest] += costs[job] + cost_of_starting;
+  }
+  return shares;
 }
 
 }  // namespace gyre

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/function_ref.hpp"
 #include "core/types.hpp"
@@ -30,5 +31,9 @@ void parallel_ranges(Index count, Index grain, FunctionRef<void(Index first, Ind
 /// Runs jobs whose kernels can use threads themselves, costliest first. A large job that would keep the other
 /// threads waiting runs alone, on all of them; the rest run side by side. Costs are in FLOPs, roughly.
 void parallel_jobs(std::span<const double> costs, FunctionRef<void(Index)> job);
+
+/// Each worker's jobs: costliest first, each goes to the worker with the least so far.
+std::vector<std::vector<Index>> deal_jobs(std::span<const double> costs, int workers,
+                                          double cost_of_starting = 0);
 
 }  // namespace gyre

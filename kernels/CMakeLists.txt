@@ -14,7 +14,8 @@ function(gyre_add_isa library isa vectors)
   target_compile_definitions(gyre_${isa} PRIVATE GYRE_ISA=${isa} GYRE_ISA_NAME="${isa}"
                                                  GYRE_VECTORS="kernels/cpu/isa/${vectors}.hpp")
   # Optimised in every build type: a shared inline function left out of line here could be the copy that the
-  # linker keeps for all, with instructions that the CPU lacks. Under a sanitizer, -O3 would take minutes.
+  # linker keeps for all, with instructions that the CPU lacks. Under a sanitizer -O3 would take minutes, so
+  # such a build is only for a CPU that has all its instruction sets.
   target_compile_options(gyre_${isa} PRIVATE $<IF:$<CONFIG:Sanitized>,-O1,-O3> -ffp-contract=fast -fno-math-errno
                                              ${ARGN})
   set_target_properties(gyre_${isa} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <ranges>
 
 #include "core/device.hpp"
 #include "core/error.hpp"
+#include "core/parallel.hpp"
 #include "optim/arithmetic.hpp"
 #include "optim/fusion.hpp"
 
@@ -112,16 +113,9 @@ Optimizer::Optimizer(const std::vector<Parameter>& parameters, Routes routes, Op
   steps_taken_ = options_.steps_taken;
 }
 
-// Costliest first, each to the peer with the least so far.
 void Optimizer::choose_owners() {
-  std::vector<std::size_t> order(members_.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return costs_[i]; });
-  std::vector<double> loads(options_.peers->count());
-  for (const std::size_t i : order) {
-    const auto lightest = std::ranges::min_element(loads);
-    members_[i].owner = static_cast<int>(lightest - loads.begin());
-    *lightest += costs_[i];
+  for (const auto& [peer, share] : std::views::enumerate(deal_jobs(costs_, options_.peers->count()))) {
+    for (const Index member : share) members_[member].owner = static_cast<int>(peer);
   }
 }
 
@@ -190,7 +184,8 @@ Update Optimizer::update_of(const Member& member, float schedule_factor) const {
 }
 
 void Optimizer::step_member(Member& member, float schedule_factor) const {
-  if (const auto step = fused_step(member, schedule_factor)) return kernels::on(device_).fused_steps({&*step, 1});
+  if (const auto step = fused_step(member, schedule_factor))
+    return kernels::on(device_).fused_steps({&*step, 1});
   Update update = update_of(member, schedule_factor);
   update.direction = update.gradient = clipped(update.gradient);
   for (const Stage& stage : recipe_of(member.parameter.role).stages) {

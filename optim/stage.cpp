@@ -1,6 +1,6 @@
 #include "optim/stage.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>

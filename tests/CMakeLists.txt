@@ -1,15 +1,12 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# Tests spend their time in the libraries, so they build without optimisation or a sanitizer's checks.
-set(test_options -O0 -fno-sanitize=all)
-
-# One test program per layer.
+# One test program per layer. Tests spend their time in the libraries, so they build without optimisation.
 function(gyre_add_tests layer)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(test_${layer} ${arg_SOURCES})
   target_link_libraries(test_${layer} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
-  target_compile_options(test_${layer} PRIVATE ${test_options})
+  target_compile_options(test_${layer} PRIVATE -O0)
   set_target_properties(test_${layer} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Tests run side by side, and threads that spin while they wait would starve each other.
   gtest_discover_tests(test_${layer} TEST_PREFIX ${layer}. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

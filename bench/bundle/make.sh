@@ -31,6 +31,7 @@ ldd "$build/gyre" "$build/tests/test_cuda" | grep -oP '/\S+(?= \(0x)' | sort -u 
   esac
 done
 
+strip --strip-debug "$bundle"/lib/*
 tar -C "$build" -czf "$archive" gyre-bundle
 bytes=$(stat --format=%s "$archive")
 echo "$archive: $((bytes >> 20)) MiB. On the GPU host: tar xzf gyre-bundle.tar.gz && gyre-bundle/check.sh"

@@ -30,7 +30,8 @@ void for_each_direction(const Adam& op, float factor, const auto& take) {
 }  // namespace
 
 void adam(const Adam& op) {
-  for_each_direction(op, 1, [&](Index i, auto extent, Vec direction) { store(op.direction + i, direction, extent); });
+  for_each_direction(op, 1,
+                     [&](Index i, auto extent, Vec direction) { store(op.direction + i, direction, extent); });
 }
 
 void adam_step(const FusedStep& step) {
@@ -39,9 +40,10 @@ void adam_step(const FusedStep& step) {
   op.size = step.weight.size();
   float* weight = step.weight.at<float>(0, 0);
   const float factor = step.gradient_factor != nullptr ? *step.gradient_factor : 1;
-  for_each_direction(op, factor, [weight, keep = step.keep, rate = step.rate](Index i, auto extent, Vec direction) {
-    store(weight + i, (keep != 0 ? keep * load(weight + i, extent) : Vec{}) - rate * direction, extent);
-  });
+  for_each_direction(
+      op, factor, [weight, keep = step.keep, rate = step.rate](Index i, auto extent, Vec direction) {
+        store(weight + i, (keep != 0 ? keep * load(weight + i, extent) : Vec{}) - rate * direction, extent);
+      });
 }
 
 }  // namespace gyre::kernels::GYRE_ISA

@@ -25,9 +25,11 @@ function(gyre_why_nvcc_cannot result)
   list(GET nvcc 0 nvcc)
   set(flags ${CMAKE_CUDA_ARCHITECTURES})
   list(TRANSFORM flags REPLACE "(.+)-real" "-gencode=arch=compute_\\1,code=sm_\\1")
-  set(host ${CMAKE_CUDA_HOST_COMPILER} $ENV{CUDAHOSTCXX})
-  list(GET host 0 host)
-  list(APPEND flags -ccbin=${host})
+  if(DEFINED ENV{CUDAHOSTCXX})
+    list(APPEND flags -ccbin=$ENV{CUDAHOSTCXX})
+  elseif(CMAKE_CUDA_HOST_COMPILER)
+    list(APPEND flags -ccbin=${CMAKE_CUDA_HOST_COMPILER})
+  endif()
   set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/probe.cu)
   file(WRITE ${probe} "static_assert(__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201);\n")
   execute_process(COMMAND ${nvcc} -std=c++20 ${flags} -c ${probe} -o ${probe}.o
@@ -35,6 +37,14 @@ function(gyre_why_nvcc_cannot result)
   set(${result} "" PARENT_SCOPE)
   if(NOT status EQUAL 0)
     set(${result} "${errors} (${status})" PARENT_SCOPE)
+  endif()
+endfunction()
+
+function(gyre_nvcc_takes result CMAKE_CUDA_HOST_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES "")
+  gyre_why_nvcc_cannot(problem)
+  if(problem)
+    set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
 
@@ -62,9 +72,12 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   find_program(CMAKE_CUDA_COMPILER nvcc PATHS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
 endif()
 
-# nvcc 13.0 refuses GCC 16, so it gets an older one where there is one.
+# nvcc 13.0 refuses GCC 16, so it gets the newest that it takes.
 if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
-  find_program(CMAKE_CUDA_HOST_COMPILER NAMES g++-15 g++-14 g++-13 g++-12 ${CMAKE_CXX_COMPILER})
+  find_program(GYRE_NVCC_HOST NAMES g++ g++-15 g++-14 g++-13 g++-12 VALIDATOR gyre_nvcc_takes)
+  if(GYRE_NVCC_HOST)
+    set(CMAKE_CUDA_HOST_COMPILER ${GYRE_NVCC_HOST})
+  endif()
 endif()
 
 # GPUs that were only found, not asked for, never stop a build for the CPU.
@@ -77,6 +90,8 @@ if(gyre_cuda_is_optional)
 endif()
 
 enable_language(CUDA)
+# An older host compiler's libstdc++ must not take the place of the one that the rest was compiled for.
+list(FILTER CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES EXCLUDE REGEX "/gcc/")
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
   message(FATAL_ERROR "Gyre needs CUDA 12.1 or later, not ${CMAKE_CUDA_COMPILER_VERSION}. "
                       "-DGYRE_CUDA=OFF builds for the CPU alone.")

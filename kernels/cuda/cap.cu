@@ -5,6 +5,7 @@
 #include "kernels/cuda/cuda.hpp"
 #include "kernels/cuda/job_list.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/scratch.hpp"
 
 // Matrices of one shape are capped as a batch, whichever parameters they come from. The products are the same
 // whatever the weights, and the GPU picks each matrix's power among them, so the host reads nothing.
@@ -117,16 +118,6 @@ __device__ __forceinline__ void choose_kernel(const Choice& p) {
   }
 }
 
-/// f32 matrices whose rows start on 16 bytes, as Gemm reads them in place.
-struct Scratch {
-  Block block;
-  View view;
-
-  Scratch(Index count, Index rows, Index cols)
-      : block(count * rows * round_up(cols, 4) * size_of(DType::f32), Device::cuda),
-        view(View::dense(block.data(), DType::f32, count, rows, round_up(cols, 4)).col_range(0, cols)) {}
-};
-
 void cap_batch(std::span<const Cap> caps) {
   const Index side = caps.front().matrices.wide().rows, length = caps.front().matrices.wide().cols;
   Params params{};
@@ -137,7 +128,8 @@ void cap_batch(std::span<const Cap> caps) {
                     weights.count * ceil_div(side, tile_side) * ceil_div(length, tile_side));
     count += static_cast<int>(weights.count);
   }
-  const Scratch x(count, side, length), pulled(count, side, length), powers(count, cap_powers * side, side);
+  const Scratch x(DType::f32, count, side, length), pulled(DType::f32, count, side, length);
+  const Scratch powers(DType::f32, count, cap_powers * side, side);
   const Block norms(count * sizeof(float) * cap_powers, Device::cuda),
       shrinks(count * sizeof(Shrink), Device::cuda);
   const auto power = [&](Index i) { return powers.view.row_range(i * side, side); };

@@ -4,6 +4,7 @@
 #include "kernels/cuda/job_list.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/polar.cuh"
+#include "kernels/cuda/scratch.hpp"
 #include "kernels/newton_schulz_plan.hpp"
 
 // Large matrices of one shape go through Newton-Schulz as a batch, whichever parameters they come from. Around
@@ -76,18 +77,6 @@ template <Pass pass>
 void run_pass(const Params& params) {
   launch<pass_kernel<pass>, threads>({{params.jobs.blocks()}, threads, warps * sizeof(double)}, params);
 }
-
-/// Matrices whose rows start on 128 bytes, as Gemm reads them in place.
-struct Scratch {
-  Block block;
-  View view;
-
-  Scratch(DType dtype, Index count, Index rows, Index cols)
-      : block(count * rows * padded(cols) * size_of(dtype), Device::cuda),
-        view(View::dense(block.data(), dtype, count, rows, padded(cols)).col_range(0, cols)) {}
-
-  static Index padded(Index cols) { return round_up(cols, 64); }
-};
 
 }  // namespace
 

@@ -160,22 +160,7 @@ void as_one_graph(FunctionRef<void()> work) {
 
 /// As many as the GPU has work queues by default. Each branch needs scratch of its own.
 constexpr int branch_count = 8;
-
-/// Costliest first, each to the branch with the least so far.
-std::array<std::vector<Index>, branch_count> share_out(std::span<const double> costs) {
-  constexpr double cost_of_starting = 1e8;
-  std::vector<Index> jobs(costs.size());
-  std::iota(jobs.begin(), jobs.end(), 0);
-  std::ranges::stable_sort(jobs, std::greater(), [&](Index job) { return costs[job]; });
-  std::array<std::vector<Index>, branch_count> branches;
-  std::array<double, branch_count> loads{};
-  for (const Index job : jobs) {
-    const auto lightest = std::ranges::min_element(loads) - loads.begin();
-    branches[lightest].push_back(job);
-    loads[lightest] += costs[job] + cost_of_starting;
-  }
-  return branches;
-}
+constexpr double cost_of_starting = 1e8;
 
 void side_by_side(std::span<const double> costs, FunctionRef<void(Index)> job) {
   State& now = state();
@@ -190,7 +175,7 @@ void side_by_side(std::span<const double> costs, FunctionRef<void(Index)> job) {
   const std::vector<int> fork = now.frontier;
   std::vector<int> ends;
   int branch = 0;
-  for (const std::vector<Index>& jobs : share_out(costs)) {
+  for (const std::vector<Index>& jobs : deal_jobs(costs, branch_count, cost_of_starting)) {
     gpu_pool::enter_branch(++branch);
     now.frontier = fork;
     for (const Index i : jobs) job(i);

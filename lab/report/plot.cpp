@@ -1,6 +1,6 @@
 #include "lab/report/plot.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "lab/study/lines.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

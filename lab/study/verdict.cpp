@@ -1,6 +1,6 @@
 #include "lab/study/verdict.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>

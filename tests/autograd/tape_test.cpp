@@ -181,6 +181,27 @@ TEST_F(Shards, AFailureInEitherPassReachesTheCallerAndBlocksNoOne) {
   }
 }
 
+TEST_F(Shards, TheNextGetsAFinishedGradientBeforeTheBackwardEnds) {
+  const UseThreads use(2);
+  const Var& leaf = leaves[4];
+  std::promise<void> second_has_written;
+  differentiate(leaves, 2, [&](Index shard) {
+    EXPECT_FALSE(can_finish_gradient(Var(leaf.value())));
+    return sum(record(leaf.value(), {leaf}, [&, shard](const Tensor& dy) {
+      add_gradient(leaf, dy);
+      if (shard == 1) return second_has_written.set_value();
+      finish_gradient(leaf);
+      EXPECT_EQ(second_has_written.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
+    }));
+  });
+  EXPECT_THAT(leaf.gradient().values(), Each(2));
+}
+
+TEST_F(Shards, OneLeftOverGetsAllTheThreads) {
+  const UseThreads use(3);
+  for_each_shard(Device::cpu, 4, [](Index shard) { EXPECT_EQ(available_threads(), shard == 3 ? 3 : 1); });
+}
+
 TEST_F(Shards, TooFewOfThemLeaveTheThreadsToTheKernels) {
   const UseThreads use(3);
   for_each_shard(Device::cpu, 2, [](Index) { EXPECT_EQ(available_threads(), 3); });

@@ -99,6 +99,7 @@ TEST(Tensor, RefusesMisuse) {
   EXPECT_THAT([&] { tensor.item(); }, fails_with("expected one element"));
   EXPECT_THAT([&] { tensor.span<BFloat16>(); }, fails_with("of bf16, got f32"));
   EXPECT_THAT([&] { tensor.copy_from(Tensor::zeros({2, 3})); }, fails_with("does not fit"));
+  EXPECT_THAT([&] { Tensor::over(tensor.address(), {2}, DType::i8); }, fails_with("no tensor holds it"));
   EXPECT_THAT([] { Tensor().span(); }, fails_with("got none"));
   EXPECT_THAT([] { Tensor::of({3}, {1, 2}); }, fails_with("2 values do not fill"));
 }

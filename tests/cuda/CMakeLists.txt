@@ -31,7 +31,7 @@ add_library(gyre_cuda_tests OBJECT gpu.cpp
             training_test.cpp
 )
 target_link_libraries(gyre_cuda_tests PUBLIC gyre_lab GTest::gmock)
-target_compile_options(gyre_cuda_tests PRIVATE ${test_options})
+target_compile_options(gyre_cuda_tests PRIVATE -O0)
 
 gyre_add_tests(cuda_twin SOURCES on_twin.cpp small_gpu_test.cpp LIBRARIES gyre_cli gyre_cuda_tests gyre_cuda_twin)
 

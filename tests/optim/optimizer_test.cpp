@@ -48,6 +48,21 @@ TEST(Optimizer, GivesTheSameBitsOnAnyNumberOfThreads) {
   }
 }
 
+TEST(Optimizer, AdamInOnePassMatchesItsStages) {
+  const auto weights_after_steps = [](bool is_fused) {
+    const std::vector parameters{hidden({301, 223})};
+    Settings settings = defaults("adamw");
+    settings.weight_decay = 0.5;
+    Routes all = routes(settings);
+    if (!is_fused) all.at(Role::hidden).stages.front().describe = nullptr;
+    Optimizer optimizer(parameters, all, {.clip = 1});
+    run_steps(optimizer, parameters, 3);
+    return parameters[0].value.values();
+  };
+  EXPECT_THAT(weights_after_steps(true),
+              testing::Pointwise(testing::FloatNear(1e-6), weights_after_steps(false)));
+}
+
 TEST(Optimizer, GivesALoneMatrixTheSameBitsOnAnyNumberOfThreads) {
   const auto run_on = [](int threads) {
     const UseThreads use(threads);

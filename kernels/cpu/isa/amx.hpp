@@ -23,7 +23,6 @@ struct Bf16Format : PairFormat {
 
   struct Scope {
     Scope() {
-      // Static, because g++ 12 tells the optimiser of only the first 8 bytes that the instruction reads.
       static constexpr TileConfig config;
       _tile_loadconfig(&config);
     }
@@ -64,7 +63,7 @@ struct Bf16Format : PairFormat {
   }
 
   static void multiply(const Product& product) {
-    asm volatile("" ::: "memory");  // g++ 12 does not know that a tile load reads memory.
+    asm volatile("" ::: "memory");  // GCC does not know that a tile load reads memory.
     Index row = 0;
     for (; row + row_step < product.rows; row += strip_rows) multiply_tiles<true>(product, row);
     if (row < product.rows) multiply_tiles<false>(product, row);
