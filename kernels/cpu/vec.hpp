@@ -110,8 +110,9 @@ T load_bytes(const void* source) {
 }
 
 /// Unlike memcpy, a store through these types is known to leave sizes and pointers alone.
-using UnalignedVec = float __attribute__((vector_size(sizeof(Vec)), aligned(4)));
-using UnalignedHalves = std::uint16_t __attribute__((vector_size(sizeof(Halves)), aligned(2)));
+using UnalignedVec [[gnu::aligned(4)]] = Vec;
+using UnalignedHalves [[gnu::aligned(2)]] = Halves;
+static_assert(alignof(UnalignedVec) == 4 && alignof(UnalignedHalves) == 2);
 
 // Lanes in the dtype that they are stored in.
 inline Vec load_stored(const float* source, Whole) { return load_bytes<Vec>(source); }
