@@ -15,13 +15,12 @@ namespace {
 constexpr UChar32 byte_order_mark = 0xFEFF;
 
 char32_t folded(char32_t character) {
-  if (std::u32string_view(U"‘’“”").find(character) != std::u32string_view::npos) return '\'';
+  if (std::u32string_view(U"‘’“”").contains(character)) return '\'';
   return u_tolower(static_cast<UChar32>(character));
 }
 
 bool is_basic(char32_t character) {
-  return (character >= 'a' && character <= 'z') ||
-         std::u32string_view(U" \n.,;:!?'-").find(character) != std::u32string_view::npos;
+  return (character >= 'a' && character <= 'z') || std::u32string_view(U" \n.,;:!?'-").contains(character);
 }
 
 }  // namespace
